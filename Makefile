@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bundles
+
+demo: .venv/installed
+	$(BIN)/diffssr demo --output demo
+
+test: .venv/installed .venv-device/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bundles: .venv/installed
+	$(BIN)/python -m diffssr.ready
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[host,rtx,dev]'
+	touch $@
+
+# The system's OpenCV stands in for JetPack's in the GStreamer tests. Without it they skip, and say how to get it.
+.venv-device/installed: pyproject.toml | .venv/installed
+	if /usr/bin/python3 -c 'import cv2, ensurepip' 2>/dev/null; then scripts/jetson/setup.sh && touch $@; fi

@@ -1,0 +1,3 @@
+from diffssr.cli.main import main
+
+main()

@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit
+
+import diffssr
+from diffssr.cli import options as o
+from diffssr.cli.output import emit, table
+from diffssr.spec.shipped import DEFAULT_MODEL
+
+
+def command(
+    model: Annotated[str, Argument(help="A shipped name, a checkpoint or a bundle.")] = DEFAULT_MODEL,
+    output: o.Output = Path("diffssr-selftest.json"),
+    size: o.Size = "640x360",
+    data: o.Data = None,
+    seconds: o.Seconds = 10,
+    as_json: o.Json = False,
+) -> None:
+    """Build, check and time every precision on this GPU, into one JSON file that you can send us."""
+    steps = diffssr.check_hardware(model, output=output, size=size, data=data, seconds=seconds)
+    rows = ((step.name, step.status, step.result if isinstance(step.result, str) else "") for step in steps)
+    emit(as_json, {"steps": steps}, table(("step", "status", ""), rows), f"Wrote {output}.")
+    raise Exit(int(any(step.status == "failed" for step in steps)))

@@ -1,0 +1,1 @@
+"""Where stereo pairs come from: folders, videos, and the benchmark's resize."""

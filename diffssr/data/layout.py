@@ -1,0 +1,40 @@
+"""Two views in one picture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from diffssr.errors import DiffssrError
+from diffssr.images import Pixels, StereoPair
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Side by side with the left view first, unless told otherwise."""
+
+    top_bottom: bool = False
+    swap: bool = False
+
+    @property
+    def axis(self) -> int:
+        return 0 if self.top_bottom else 1
+
+    def halves(self, image: Pixels, name: str = "The picture") -> list[Pixels]:
+        if image.shape[self.axis] % 2:
+            raise DiffssrError(
+                f"{name} is {image.shape[1]}x{image.shape[0]}, which does not split into two equal views. "
+                "Give a side-by-side picture, use --top-bottom, or give the right view as a second input."
+            )
+        return np.split(image, 2, self.axis)
+
+    def order(self, first: Pixels, second: Pixels) -> StereoPair:
+        return StereoPair(second, first) if self.swap else StereoPair(first, second)
+
+    def split(self, image: Pixels) -> StereoPair:
+        return self.order(*self.halves(image))
+
+    def join(self, pair: StereoPair) -> Pixels:
+        """Always with the left view first."""
+        return np.concatenate([pair.left, pair.right], self.axis)

@@ -1,0 +1,46 @@
+"""MATLAB's antialiased bicubic resize, by which the stereo benchmarks are defined."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffssr.images import Pixels, Size, StereoPair
+
+
+@lru_cache(maxsize=64)
+def _taps(old: int, new: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Source positions and their weights, both [taps, new]."""
+    stretch = max(old / new, 1)  # a shrink widens the kernel, which is the antialiasing
+    centre = (np.arange(new) + 0.5) * old / new - 0.5
+    index = np.floor(centre - 2 * stretch).astype(np.int64) + 1 + np.arange(math.ceil(4 * stretch))[:, None]
+    d = np.abs(centre - index) / stretch
+    weight = np.where(d <= 1, (1.5 * d - 2.5) * d * d + 1, ((-0.5 * d + 2.5) * d - 4) * d + 2) * (d < 2)
+    index %= 2 * old
+    return np.minimum(index, 2 * old - 1 - index), weight / weight.sum(axis=0)
+
+
+def _resize_axis(images: Pixels, axis: int, length: int) -> Pixels:
+    rows = np.ascontiguousarray(np.moveaxis(images, axis, 0))
+    total: Any = 0.5  # halves round up
+    for index, weight in zip(*_taps(len(rows), length), strict=True):
+        total += rows[index].reshape(length, -1) * weight[:, None]
+    return np.moveaxis(total.clip(0, 255).astype(np.uint8).reshape(length, *rows.shape[1:]), 0, axis)
+
+
+def resize(images: Pixels, size: Size) -> Pixels:
+    """uint8 [..., H, W, C] to `size`: height first, rounded to uint8 after each pass."""
+    return np.ascontiguousarray(_resize_axis(_resize_axis(images, -3, size.height), -2, size.width))
+
+
+def resize_pair(pair: StereoPair, size: Size) -> StereoPair:
+    return StereoPair(resize(pair.left, size), resize(pair.right, size))
+
+
+def shrink(truth: StereoPair, scale: int) -> StereoPair:
+    """The protocol's small pair. The truth's sides are multiples of `scale`."""
+    return resize_pair(truth, Size(truth.size.width // scale, truth.size.height // scale))

@@ -1,0 +1,1 @@
+"""Scoring any Runner by the stereo benchmarks' protocol."""

@@ -1,0 +1,88 @@
+"""The stereo super-resolution benchmarks' protocol."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from diffssr.data.damage import Damage
+from diffssr.data.folders import find_pairs
+from diffssr.data.footage import Footage
+from diffssr.data.resize import shrink
+from diffssr.data.samples import trimmed
+from diffssr.errors import DiffssrError
+from diffssr.evaluation import stereo
+from diffssr.evaluation.metrics import pair_psnr, psnr, ssim
+from diffssr.files import PathLike
+from diffssr.images import Size, StereoPair
+from diffssr.progress import progress
+from diffssr.spec.runner import Runner
+
+LEFT_BORDER = 64  # columns of the left view that the right one cannot see
+SSIM_WINDOW = 7
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`mean` and each of `scenes` hold psnr, ssim, left_psnr and left_ssim, and any extra figures asked for."""
+
+    backend: str
+    mean: dict[str, float]
+    scenes: dict[str, dict[str, float]]
+
+
+def scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair]]:
+    """(name, small, truth). The small pair is the set's own where it has one, and is else made by the protocol."""
+    folder = footage.path / f"lr_x{scale}"
+    given = (
+        {pair.name: pair for pair in find_pairs(folder).complete()} if footage.is_benchmark and folder.is_dir() else {}
+    )
+    for name, whole in footage:
+        truth = trimmed(whole, name)
+        size = Size(truth.size.width // scale, truth.size.height // scale)
+        small = given[name].read() if name in given else shrink(truth, scale)
+        if not all(0 <= have - want < 4 // scale for have, want in zip(small.size, size, strict=True)):
+            raise DiffssrError(f"{given[name].left} is {small.size}, but its truth calls for {size}. Remove {folder}.")
+        yield name, small.crop(0, 0, *size), truth
+
+
+def evaluate(
+    runner: Runner, dataset: PathLike, *, stereo_gain: bool = False, disparity: bool = False, damage: bool = False
+) -> Scores:
+    """Score a runner on a benchmark set, or on any folder of pairs, per image and then averaged.
+
+    `stereo_gain` adds what the right view is worth to the left. `disparity` adds a stereo matcher's error, on
+    clean and on damaged input. `damage` scores on a camera's faults, seeded by each scene's name.
+    """
+    footage, scale, results = Footage(dataset), runner.scale, {}
+    for name, small, truth in progress(scenes(footage, scale), "scoring", "pair", len(footage.files) or None):
+        if truth.size.width < LEFT_BORDER + SSIM_WINDOW or truth.size.height < SSIM_WINDOW:
+            raise DiffssrError(f"{name} is {truth.size}, and the protocol cuts {LEFT_BORDER} columns off. Remove it.")
+        inputs = {"": (small, truth)}
+        if damage or disparity:
+            rng = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
+            inputs["damaged_"] = Damage.draw(rng).apply(truth, scale, rng)
+        outputs = {kind: runner(pair) for kind, (pair, _) in inputs.items() if disparity or bool(kind) == damage}
+        scored = "damaged_" if damage else ""
+        results[name] = scores = _quality(outputs[scored], inputs[scored][1])
+        if stereo_gain:
+            scores |= stereo.gain(runner, *inputs[scored], outputs[scored])
+        for kind in outputs if disparity else ():
+            errors = stereo.disparity_errors(inputs[kind][0], outputs[kind], truth)
+            scores |= {kind + key: value for key, value in errors.items()}
+    keys = next(iter(results.values()))
+    return Scores(runner.backend, {key: fmean(scene[key] for scene in results.values()) for key in keys}, results)
+
+
+def _quality(output: StereoPair, truth: StereoPair) -> dict[str, float]:
+    left = output.left[:, LEFT_BORDER:], truth.left[:, LEFT_BORDER:]
+    return {
+        "psnr": pair_psnr(output, truth),
+        "ssim": (ssim(output.left, truth.left) + ssim(output.right, truth.right)) / 2,
+        "left_psnr": psnr(*left),
+        "left_ssim": ssim(*left),
+    }

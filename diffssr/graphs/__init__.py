@@ -1,0 +1,1 @@
+"""Reading, costing and running exported graphs, with no torch."""

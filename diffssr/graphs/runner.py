@@ -1,0 +1,35 @@
+"""An exported graph on the CPU, through ONNX Runtime."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+from diffssr.graphs.lowering import lowered
+from diffssr.spec.graph import INPUT, GraphSpec
+from diffssr.spec.runner import GraphRunner
+
+
+def open_session(model: onnx.ModelProto) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    # Q/DQ is simulated in float: the CPU's integer kernels saturate where TensorRT's do not.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the codecs need the cores too
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+class OnnxRunner(GraphRunner):
+    def __init__(self, model: onnx.ModelProto, spec: GraphSpec, *, round_fp16: bool = False) -> None:
+        super().__init__(spec, "onnxruntime-cpu")
+        self._session = open_session(lowered(model, round_fp16=round_fp16))
+
+    def infer(self, tensor: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(self._session.run(None, {INPUT: tensor})[0])
+
+    def close(self) -> None:
+        self._session = None

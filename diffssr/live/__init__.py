@@ -1,0 +1,1 @@
+"""The live loop: sources, the stream between them and the outputs."""

@@ -1,0 +1,147 @@
+"""One camera's connection: CSI and pipelines through GStreamer, USB through V4L2, and URLs through FFmpeg."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+
+from diffssr.data.video import frame_pixels
+from diffssr.errors import DiffssrError, redacted
+from diffssr.images import Pixels, Size
+from diffssr.live import gstreamer
+from diffssr.live.frame import Shot, clock, from_monotonic
+from diffssr.live.settings import Capture
+
+log = logging.getLogger(__name__)
+
+V4L2_MANUAL_EXPOSURE = 1
+READ_SHARE = 4  # one read may take a quarter of the timeout, which leaves time to reconnect
+
+
+@dataclass(frozen=True)
+class Camera:
+    name: str  # safe to show
+    connect: Callable[[], Generator[Shot, None, None]]  # closing the generator releases the camera
+    size: Size | None  # that was asked for
+    flip: int = 0  # still to be done
+    live: bool = True
+    finite: bool = False
+
+
+def parse(source: str, capture: Capture, *, both_views: bool) -> Camera | None:
+    """The camera that a source names, or None for a file or a folder."""
+    size = capture.picture_size(both_views=both_views)
+    if match := re.fullmatch(r"csi:([0-9]{1,3})", source):
+        size = size or Capture(size=gstreamer.CSI_SIZE, top_bottom=capture.top_bottom).picture_size(
+            both_views=both_views
+        )
+        assert size is not None
+        gstreamer.prepare(pipeline := gstreamer.csi(int(match[1]), capture, size))
+        remedy = "Check the ribbon cable and `sudo systemctl restart nvargus-daemon`."
+        turned = Size(*size[::-1]) if capture.flip % 2 else size
+        return Camera(source, partial(_pipeline, pipeline, source, remedy, capture), turned)
+    if match := re.fullmatch(r"usb(?::([0-9]{1,3}))?|(/dev/(?:video|v4l/).*)", source):
+        device = match[2] or f"/dev/video{match[1] or 0}"
+        return Camera(device, partial(_usb, device, capture, size), size, capture.flip)
+    name = redacted(source)
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+]*://", source):
+        return Camera(name, partial(_url, source, name, capture), size, capture.flip)
+    if gstreamer.is_pipeline(source) and not _exists(source):
+        gstreamer.prepare(source)
+        connect = partial(_pipeline, gstreamer.for_capture(source), name, "Try it with gst-launch-1.0.", capture)
+        return Camera(name, connect, size, capture.flip, gstreamer.is_live(source), gstreamer.is_finite(source))
+    return None
+
+
+def flipped(image: Pixels, method: int) -> Pixels:
+    """As nvvidconv's flip-method: 1 to 3 turn anticlockwise, 4 and 6 mirror, and 5 and 7 mirror on a diagonal."""
+    if method < 4:
+        return np.rot90(image, method)
+    return {4: image[:, ::-1], 5: np.rot90(image, 2).swapaxes(0, 1), 6: image[::-1], 7: image.swapaxes(0, 1)}[method]
+
+
+def _exists(source: str) -> bool:
+    return len(source.encode(errors="replace")) < 255 and Path(source).exists()
+
+
+def _pipeline(pipeline: str, name: str, remedy: str, capture: Capture) -> Generator[Shot, None, None]:
+    # Before 4.7 OpenCV refuses these, and a hung read ends only with the stream's own timeout.
+    timed = tuple(map(int, re.findall(r"\d+", cv2.__version__)[:2])) >= (4, 7)
+    limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, round(1e3 * capture.timeout)]
+    limits += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, round(1e3 * capture.timeout / READ_SHARE)]
+    device = cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER, limits if timed else [])
+    try:
+        if not device.isOpened():
+            raise DiffssrError(f"Cannot open {name}. {remedy}")
+        yield from _shots(device, clock)
+    finally:
+        device.release()
+
+
+def _usb(path: str, capture: Capture, size: Size | None) -> Generator[Shot, None, None]:
+    device = cv2.VideoCapture(path, cv2.CAP_V4L2)
+    try:
+        if not device.isOpened():
+            raise DiffssrError(
+                f"Cannot open {path}. Check that it is plugged in and free, and that you are in the `video` group."
+            )
+        device.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))  # for full rate over USB 2; a ZED declines
+        wanted = dict(zip((cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT), size or (), strict=False))
+        for key, value in {**wanted, **({cv2.CAP_PROP_FPS: capture.fps} if capture.fps else {})}.items():
+            device.set(key, value)
+        if capture.fps and abs((fps := device.get(cv2.CAP_PROP_FPS)) - capture.fps) > 0.5:
+            log.warning("%s runs at %g frames a second, not the %g asked for.", path, fps, capture.fps)
+        if capture.exposure_ms and not (
+            device.set(cv2.CAP_PROP_AUTO_EXPOSURE, V4L2_MANUAL_EXPOSURE)
+            and device.set(cv2.CAP_PROP_EXPOSURE, round(10 * capture.exposure_ms))  # V4L2 counts 0.1 ms
+        ):
+            log.warning("%s refused a fixed exposure, and keeps its own.", path)
+        if capture.gain is not None and not device.set(cv2.CAP_PROP_GAIN, capture.gain):
+            log.warning("%s refused a fixed gain, and keeps its own.", path)
+
+        def stamp() -> float:
+            """The driver's own time of capture, where it is on the monotonic clock."""
+            now, driver = clock(), from_monotonic(device.get(cv2.CAP_PROP_POS_MSEC) / 1000)
+            return driver if 0 <= now - driver < 1 else now
+
+        yield from _shots(device, stamp)
+    finally:
+        device.release()
+
+
+def _shots(device: Any, stamp: Callable[[], float]) -> Generator[Shot, None, None]:
+    while device.grab():
+        time = stamp()
+        decoded, image = device.retrieve()
+        if decoded:
+            if image.dtype != np.uint8 or image.shape[2:] == (2,):
+                raise DiffssrError(
+                    "The camera's pixels are not 8-bit BGR or grey. End the pipeline before its appsink."
+                )
+            code = cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB
+            yield Shot(np.asarray(cv2.cvtColor(image, code), np.uint8), time)
+
+
+def _url(url: str, name: str, capture: Capture) -> Generator[Shot, None, None]:
+    # Probing and reordering are what make an RTSP picture seconds old.
+    options = {"rtsp_transport": "tcp", "flags": "low_delay", "analyzeduration": "200000", "max_delay": "100000"}
+    try:
+        with av.open(url, options=options, timeout=(capture.timeout / 2, capture.timeout / READ_SHARE)) as container:
+            if not container.streams.video:
+                raise DiffssrError(f"{name} carries no video. Check the URL.")
+            for frame in container.decode(video=0):
+                time = clock()
+                yield Shot(frame_pixels(frame), time)
+    except av.FFmpegError as error:  # whose own text holds the URL
+        raise DiffssrError(
+            f"Cannot read {name}: {error.strerror}. Check the URL, its password and the network."
+        ) from None

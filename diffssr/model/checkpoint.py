@@ -1,0 +1,140 @@
+"""Weights on disk: our safetensors with the configuration inside, and files in the authors' layout."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from diffssr.errors import DiffssrError
+from diffssr.files import PathLike, existing_file, whole_file
+from diffssr.model import authors
+from diffssr.model.config import PRESETS, CompactConfig, Config, PaperConfig
+from diffssr.model.network import Network, create
+from diffssr.spec import formats, shipped
+from diffssr.spec.graph import Origin
+
+log = logging.getLogger(__name__)
+
+ASSUMED_STRIP = 4
+MAX_BYTES = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    network: Network
+    origin: Origin
+    history: tuple[dict[str, Any], ...] = ()  # the training runs behind the weights, oldest first
+
+
+def load(model: PathLike, strip: int | None = None) -> Checkpoint:
+    """Open a shipped name or a checkpoint file, ready for inference. `strip` overrides SSCAM's strip height."""
+    name, known = str(model), shipped.checkpoints()
+    if name not in known and not Path(name).exists():
+        if name in PRESETS:
+            raise DiffssrError(f"{name} has no weights. Train it, or size it with `diffssr export {name} --untrained`.")
+        raise DiffssrError(f"{name} is neither a file nor a shipped network. Give a checkpoint, or {', '.join(known)}.")
+    path = existing_file(known.get(name, name), "a checkpoint", MAX_BYTES)
+    state, record = (_read_pickle if path.suffix.lower() in (".pth", ".pt", ".ckpt") else read_tensors)(path)
+    config, history = None, ()
+    if record:
+        with formats.parse("checkpoint", record, path) as fields:
+            config, history = config_from(fields["config"]), tuple(fields["history"])
+    assumed = config is None and strip is None
+    try:
+        if config is None:
+            config, state = authors.convert(state, ASSUMED_STRIP)
+        network = _filled(config if strip is None else replace(config, strip=strip), state)
+    except (KeyError, ValueError, RuntimeError) as error:
+        raise DiffssrError(
+            f"{path} is not a DIFFSSR checkpoint: its tensors do not fit ({' '.join(str(error).split())[:200]}). "
+            "Give one made by `diffssr train`, or one in the authors' layout."
+        ) from error
+    if not all(tensor.isfinite().all() for tensor in state.values()):
+        raise DiffssrError(f"{path} holds weights that are not finite. Use an earlier checkpoint.")
+    if assumed:
+        log.warning(
+            "%s does not record SSCAM's strip height: assuming %d rows. Set it with --strip.", path, ASSUMED_STRIP
+        )
+    source = name if name in known else str(path.resolve())
+    return Checkpoint(network, Origin(source, _fingerprint(network), network.config.strip, assumed), history)
+
+
+def untrained(preset: str, strip: int | None = None) -> Checkpoint:
+    """A preset with seeded random weights, for sizing only."""
+    if preset not in PRESETS:
+        raise DiffssrError(f"--untrained takes a preset, not {preset}. Give one of {', '.join(PRESETS)}.")
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.manual_seed(0)
+        network = create(PRESETS[preset] if strip is None else replace(PRESETS[preset], strip=strip)).eval()
+        for parameter in network.parameters():
+            if not parameter.any():  # a simplifier would drop a branch that is scaled by zero, and its cost
+                parameter.normal_(std=0.02)
+    return Checkpoint(network, Origin(preset, _fingerprint(network), network.config.strip, untrained=True))
+
+
+def save(path: PathLike, network: Network, history: tuple[dict[str, Any], ...] = ()) -> None:
+    record = formats.dump("checkpoint", {"config": config_fields(network.config), "history": history})
+    write_tensors(path, network.state_dict(), record)
+
+
+def config_fields(config: Config) -> dict[str, Any]:
+    return {"family": "paper" if isinstance(config, PaperConfig) else "compact", **asdict(config)}
+
+
+def config_from(fields: dict[str, Any]) -> Config:
+    sizes: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items() if k != "family"}
+    config: Config = {"paper": PaperConfig, "compact": CompactConfig}[fields["family"]](**sizes)
+    return config
+
+
+def write_tensors(path: PathLike, tensors: dict[str, Tensor], record: str) -> None:
+    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with whole_file(path) as draft:
+        draft.write_bytes(safetensors.torch.save(packed, {"diffssr": record}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
+    """A safetensors file's tensors, and our record if it has one."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}, (file.metadata() or {}).get("diffssr", "")
+    except (safetensors.SafetensorError, OSError) as error:
+        raise DiffssrError(f"{path} is cut short or is not a safetensors file ({error}). Copy it again.") from error
+
+
+def _read_pickle(path: Path) -> tuple[dict[str, Tensor], str]:
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a cut pickle can raise nearly anything
+        raise DiffssrError(
+            f"{path} is cut short, or holds more than tensors and so could run code ({type(error).__name__}). "
+            "Copy it again, or save its state_dict alone."
+        ) from error
+    state = stored.get("params_ema", stored.get("params", stored)) if isinstance(stored, dict) else None
+    if not isinstance(state, dict) or not all(isinstance(k, str) and isinstance(v, Tensor) for k, v in state.items()):
+        raise DiffssrError(f"{path} holds no state_dict, bare or under `params_ema` or `params`. Is it a DIFFSSR file?")
+    return state, ""
+
+
+def _filled(config: Config, state: dict[str, Tensor]) -> Network:
+    with torch.device("meta"):  # sizes come from the file: take no memory until its tensors bear them out
+        network = create(config)
+    network.load_state_dict({name: tensor.float() for name, tensor in state.items()}, assign=True)
+    return network.eval()
+
+
+def _fingerprint(network: Network) -> str:
+    """Of the weights alone, so that it survives a change of file format."""
+    digest = hashlib.sha256()
+    for _, tensor in sorted(network.state_dict().items()):
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()

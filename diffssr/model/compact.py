@@ -1,0 +1,119 @@
+"""DIFFSSR cut down for small GPUs, where memory traffic sets the speed. Features are [2B, C, H, W]."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from diffssr.model import windows
+from diffssr.model.config import CompactConfig
+
+INPUT_MEAN, INPUT_GAIN, DETAIL_GAIN = 0.44, 4.0, 0.1
+PATCH = 2
+EPS = 1e-5
+
+
+def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1)
+
+
+class Residual(nn.Module):
+    def __init__(self, config: CompactConfig) -> None:
+        super().__init__()
+        self.conv, self.out = conv3x3(config.channels, config.hidden), conv3x3(config.hidden, config.channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.out(F.relu(self.conv(x)))
+
+
+class DiffAttention(nn.Module):
+    """One differential head inside windows. Tokens are 2x2 patches, which quarters its cost."""
+
+    def __init__(self, config: CompactConfig) -> None:
+        super().__init__()
+        c, self.window, self.maps = config.channels, config.window, 2 if config.differential else 1
+        self.qkv = nn.Linear(PATCH**2 * c, 3 * c, bias=False)
+        self.out = nn.Linear(c, PATCH**2 * c, bias=False)
+        self.position_table = nn.Parameter(torch.zeros((2 * self.window // PATCH - 1) ** 2, self.maps))
+        self.lambda_ = nn.Parameter(torch.full((self.maps - 1,), 0.5))
+
+    def position_bias(self) -> Tensor:
+        """[map, query, key]."""
+        return self.position_table[torch.as_tensor(windows.relative_index(self.window // PATCH))].permute(2, 0, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        n, c, h, w = x.shape
+        side = self.window // PATCH
+        grid = (n, h // self.window, side, PATCH, w // self.window, side, PATCH, c)
+        tokens = x.permute(0, 2, 3, 1).reshape(grid).permute(0, 1, 4, 2, 5, 3, 6, 7)
+        q, k, v = self.qkv(tokens.reshape(-1, side**2, PATCH**2 * c)).chunk(3, -1)
+        q, k = (t.unflatten(-1, (self.maps, -1)).transpose(1, 2) for t in (q, k))  # [window, map, token, d]
+        maps = (q * q.shape[-1] ** -0.5 @ k.mT + self.position_bias()).softmax(-1)
+        weights = maps[:, 0] - self.lambda_ * maps[:, 1] if self.maps == 2 else maps[:, 0]
+        y = self.out(weights @ v).reshape(tokens.shape).permute(0, 1, 3, 5, 2, 4, 6, 7)
+        return y.reshape(n, h, w, c).permute(0, 3, 1, 2)
+
+
+class Descriptor(nn.Module):
+    """What SSCAM matches, as [2B, H, W, C]. A dot product of two is their correlation times a temperature."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = conv3x3(channels, channels)
+        self.log_temperature = nn.Parameter(torch.tensor(3.0))
+
+    def gain(self) -> Tensor:
+        return (self.log_temperature.exp() / self.conv.out_channels).sqrt()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(self.conv(x).permute(0, 2, 3, 1), (x.shape[1],), eps=EPS) * self.gain()
+
+
+class SSCAM(nn.Module):
+    """Fetch for each pixel the other view's features at its match. Shared descriptors match from the first step."""
+
+    def __init__(self, config: CompactConfig) -> None:
+        super().__init__()
+        self.strip, self.descriptor = config.strip, Descriptor(config.channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, v = self.descriptor(x), x.permute(0, 2, 3, 1)
+        return windows.strip_attention(q, windows.other_view(q), windows.other_view(v), self.strip, 1).permute(
+            0, 3, 1, 2
+        )
+
+
+class DCAL(nn.Module):
+    def __init__(self, config: CompactConfig) -> None:
+        super().__init__()
+        c = config.channels
+        self.attn, self.sscam = DiffAttention(config), SSCAM(config)
+        self.fc, self.out = nn.Conv2d(2 * c, 2 * c, 1), nn.Conv2d(2 * c, c, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.attn(x)
+        # The match differs from the pixel by what the other camera sampled and this one missed.
+        return x + self.out(F.relu(self.fc(torch.cat([x, self.sscam(x) - x], 1))))
+
+
+class CompactNet(nn.Module):
+    def __init__(self, config: CompactConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.head = conv3x3(3, config.channels)
+        self.stages = nn.ModuleList(nn.Sequential(*(Residual(config) for _ in range(n))) for n in config.stages)
+        self.dcals = nn.ModuleList(DCAL(config) for _ in config.stages[1:])
+        self.tail = conv3x3(config.channels, 3 * config.scale**2)
+        for name, parameter in self.named_parameters():
+            if ".out." in name or name.startswith("tail."):  # quiet branches at the start learn sooner
+                parameter.data.mul_(0.1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        (h, w), scale = image.shape[2:], self.config.scale
+        x = windows.pad((image - INPUT_MEAN) * INPUT_GAIN, self.config.window)
+        x = self.stages[0](self.head(x.contiguous(memory_format=torch.channels_last)))
+        for dcal, stage in zip(self.dcals, self.stages[1:], strict=True):
+            x = stage(dcal(x))
+        detail = F.pixel_shuffle(self.tail(x)[:, :, :h, :w], scale).to(image.dtype)
+        return F.interpolate(image, scale_factor=scale, mode="bilinear") + DETAIL_GAIN * detail

@@ -1,0 +1,76 @@
+"""The two families of network, and their presets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from diffssr.errors import DiffssrError
+
+MAX_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class PaperConfig:
+    scale: int
+    channels: int = 180
+    hidden: int = 360  # of the MLP
+    blocks: int = 13
+    layers: int = 3  # DCALs in a block
+    window: int = 16
+    heads: int = 3
+    kernel: int = 3  # of a block's last convolution; only 3 gives the published parameter counts
+    strip: int = 4
+
+    def __post_init__(self) -> None:
+        _check(
+            self,
+            self.blocks * self.layers,
+            self.channels,
+            self.hidden,
+            self.blocks,
+            self.layers,
+            self.window,
+            self.heads,
+            self.kernel,
+        )
+        if self.channels % (2 * self.heads):
+            raise DiffssrError(f"{self.channels} channels do not split into {self.heads} heads of two maps.")
+
+
+@dataclass(frozen=True)
+class CompactConfig:
+    scale: int
+    channels: int = 32
+    hidden: int = 32  # of a residual block
+    stages: tuple[int, ...] = (3, 2)  # residual blocks in each stage; a DCAL stands between two stages
+    window: int = 8  # in pixels; a token is 2x2 of them
+    strip: int = 2
+    differential: bool = True  # False keeps the first map alone: plain window attention
+
+    def __post_init__(self) -> None:
+        _check(self, sum(map(abs, self.stages)), self.channels, self.hidden, self.window, len(self.stages))
+        if self.channels % 8 or self.window % 2:
+            raise DiffssrError("A compact network's channels are a multiple of 8, and its window is even.")
+
+
+Config = PaperConfig | CompactConfig
+
+
+def _check(config: Config, layers: int, *sizes: int) -> None:
+    if config.strip < 1:
+        raise DiffssrError(f"A strip of {config.strip} rows is empty. Give --strip 1 or more.")
+    if config.scale not in (2, 4) or not 1 <= min(sizes) <= max(sizes) <= MAX_SIZE or layers > MAX_SIZE:
+        raise DiffssrError(
+            f"The scale is 2 or 4, and the limit on every size and on the layers is {MAX_SIZE}: {config}."
+        )
+
+
+PRESETS: dict[str, Config] = {
+    "paper-x2": PaperConfig(2),
+    "paper-x4": PaperConfig(4),
+    "rt-x2": CompactConfig(2),
+    "rt-x4": CompactConfig(4),
+    "hq-x2": CompactConfig(2, stages=(5, 4, 3, 2)),
+    "hq-x4": CompactConfig(4, stages=(5, 4, 3, 2)),
+    "cam-x2": CompactConfig(2, strip=4),
+}

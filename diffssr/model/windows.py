@@ -1,0 +1,77 @@
+"""The geometry of attention: padding, windows and strips. The index tables also serve the exporter."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+MASKED = -100.0
+
+
+def padding_index(length: int, multiple: int) -> NDArray[np.int64]:
+    """Where each position of a padded axis reads from: a reflection, or the edge if too short to reflect."""
+    extra = -length % multiple
+    return np.pad(np.arange(length), (0, extra), "reflect" if extra < length else "edge")
+
+
+def pad(x: Tensor, multiple: int) -> Tensor:
+    """Pad [..., H, W] at the bottom and the right."""
+    for axis in (-2, -1):
+        if x.shape[axis] % multiple:
+            x = x.index_select(axis, torch.as_tensor(padding_index(x.shape[axis], multiple), device=x.device))
+    return x
+
+
+def to_windows(x: Tensor, window: int) -> Tensor:
+    """[N, H, W, C] to [N, windows, window^2, C]."""
+    n, h, w, c = x.shape
+    return x.reshape(n, h // window, window, w // window, window, c).transpose(2, 3).reshape(n, -1, window**2, c)
+
+
+def from_windows(x: Tensor, window: int, h: int, w: int) -> Tensor:
+    """The inverse of `to_windows`."""
+    n, _, _, c = x.shape
+    return x.reshape(n, h // window, w // window, window, window, c).transpose(2, 3).reshape(n, h, w, c)
+
+
+def relative_index(window: int) -> NDArray[np.int64]:
+    """[query, key]: the row of the position table for each pair of a window's tokens."""
+    y, x = np.divmod(np.arange(window**2), window)
+    return (y[:, None] - y + window - 1) * (2 * window - 1) + (x[:, None] - x + window - 1)
+
+
+def window_shift(h: int, w: int, window: int, odd: bool) -> int:
+    return window // 2 if odd and min(h, w) > window else 0
+
+
+def wrap_regions(h: int, w: int, shift: int) -> NDArray[np.int64]:
+    """[H, W], 0 to 3: on which side of the wrap-around each token of the rolled image lies."""
+    return 2 * (np.arange(h)[:, None] >= h - shift) + (np.arange(w) >= w - shift)
+
+
+def strip_bands(h: int, strip: int) -> list[tuple[int, int, int]]:
+    """(first row, end row, strip height) of the whole strips, then of a shorter last one."""
+    whole = h - h % strip
+    return [band for band in ((0, whole, strip), (whole, h, h - whole)) if band[1] > band[0]]
+
+
+def strip_attention(q: Tensor, k: Tensor, v: Tensor, strip: int, scale: float) -> Tensor:
+    """Attention inside strips of `strip` rows by the full width. All tensors are [N, H, W, C]."""
+    n, h, w, _ = q.shape
+    bands = []
+    for start, stop, rows in strip_bands(h, strip):
+        qs, ks, vs = (t[:, start:stop].reshape(n, -1, rows * w, t.shape[-1]) for t in (q, k, v))
+        if q.requires_grad and q.is_cpu:  # the CPU's fused kernel is four times slower backwards
+            attended = (qs * scale @ ks.mT).softmax(-1) @ vs
+        else:
+            attended = F.scaled_dot_product_attention(qs, ks, vs, scale=scale)
+        bands.append(attended.reshape(n, stop - start, w, -1))
+    return bands[0] if len(bands) == 1 else torch.cat(bands, 1)
+
+
+def other_view(x: Tensor) -> Tensor:
+    """Swap the left half of the batch with the right."""
+    return torch.cat(x.chunk(2)[::-1])

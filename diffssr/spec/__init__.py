@@ -1,0 +1,1 @@
+"""What the stages agree on: the graph's contract, the stored formats and the Runner."""

@@ -1,0 +1,82 @@
+"""Random crops. A batch depends only on the seed, the step and the process, so a resumed run sees the same data."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from diffssr.data.damage import MAX_ROWS, Damage
+from diffssr.data.resize import resize
+from diffssr.images import Floats, Pixels, Size, StereoPair, to_float
+from diffssr.train.recipe import Recipe
+from diffssr.train.store import Source
+
+JITTER = 6  # of the other crop around the median disparity, in small pixels
+
+
+class Batch(NamedTuple):
+    small: Floats  # [2B, 3, h, w]
+    truth: Floats  # [2B, 3, sh, sw]
+    flow: Floats  # [B, h, w, 2]: (x, y) from each pixel of the first view to its match in the second; NaN if unknown
+
+
+def margin(recipe: Recipe) -> int:
+    """Small pixels cut from each side of a crop after shrinking, so that it has no border of its own."""
+    return 2 + (MAX_ROWS if recipe.damaged else 0)
+
+
+def crop_size(recipe: Recipe, scale: int) -> Size:
+    return Size(*((side + 2 * margin(recipe)) * scale for side in recipe.patch))
+
+
+class Batches(Dataset[Batch]):
+    def __init__(self, sources: list[Source], recipe: Recipe, scale: int, rank: int = 0) -> None:
+        self._sources, self._recipe, self._scale, self._rank = sources, recipe, scale, rank
+        self._running = np.cumsum([source.texture for source in sources])
+
+    def __getitem__(self, step: int) -> Batch:
+        rng = np.random.default_rng((self._recipe.seed, step, self._rank))
+        smalls, truths, flows = zip(*(self._sample(rng) for _ in range(self._recipe.batch)), strict=True)
+        small, truth = (to_float(np.concatenate(np.stack(views, 1))) for views in (smalls, truths))
+        if rng.random() < self._recipe.mixup:
+            share, order = np.float32(rng.beta(1.2, 1.2)), rng.permutation(len(flows))
+            order = np.concatenate([order, order + len(flows)])
+            small, truth = (share * views + (1 - share) * views[order] for views in (small, truth))
+        return Batch(small, truth, np.stack(flows))
+
+    def _sample(self, rng: np.random.Generator) -> tuple[Pixels, Pixels, Floats]:
+        scale, cut = self._scale, margin(self._recipe)
+        truth, across = self._crop(rng)
+        if rng.random() < self._recipe.decoys:  # a covered lens must do no harm
+            kind, across = rng.random(), np.full_like(across, np.nan)
+            truth[1] = self._crop(rng)[0][0] if kind < 0.6 else truth[0] if kind < 0.8 else 255 * rng.random() ** 4
+        if rng.random() < self._recipe.damaged:
+            damage = Damage.draw(rng)
+            small, truth = (pair.stacked() for pair in damage.apply(StereoPair(*truth), scale, rng))
+        else:
+            damage, small = Damage(), resize(truth, Size(truth.shape[2] // scale, truth.shape[1] // scale))
+        inner = slice(cut * scale, -cut * scale)
+        sideways = across[inner, inner][scale // 2 :: scale, scale // 2 :: scale] / scale
+        flow = np.stack([sideways, np.full_like(sideways, damage.rows)], -1)
+        return small[:, cut:-cut, cut:-cut], truth[:, inner, inner], flow
+
+    def _crop(self, rng: np.random.Generator) -> tuple[Pixels, Floats]:
+        """Two crops that hold each other's matches, and how far sideways each match of the first lies."""
+        source = self._sources[np.searchsorted(self._running, rng.random() * self._running[-1])]
+        (w, h), (x, y) = crop_size(self._recipe, self._scale), source.textured_point(rng)
+        x, y = min(max(x - w // 2, 0), source.size.width - w), min(max(y - h // 2, 0), source.size.height - h)
+        rows, eye = source.pixels()[:, y : y + h], int(rng.integers(2))
+        across = rows["disparity"][eye, :, x : x + w].astype(np.float32) * (2 * eye - 1)
+        known = across[::4, ::4][np.isfinite(across[::4, ::4])]
+        shift = (np.median(known) if known.size else 0) + rng.uniform(-JITTER, JITTER) * self._scale
+        other = min(max(x + round(shift), 0), source.size.width - w)
+        views = np.stack([rows["rgb"][eye, :, x : x + w], rows["rgb"][1 - eye, :, other : other + w]])
+        across += x - other
+        if rng.random() < 0.5:
+            views, across = views[:, ::-1], across[::-1]
+        # The paper's SSCAM has weights for each eye, so a mirror must go with a swap of the eyes.
+        if eye == 1:
+            views, across = views[:, :, ::-1], -across[:, ::-1]
+        return views[..., rng.permutation(3)], across

@@ -1,0 +1,58 @@
+"""How each preset is trained."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from diffssr.errors import DiffssrError
+from diffssr.images import Size
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    batch: int = 3  # pairs a step, in each process
+    patch: Size = Size(64, 24)  # of the small pair
+    optimizer: Literal["soap", "adam"] = "soap"
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.01
+    decay: Literal["linear", "cosine"] = "linear"
+    source_scales: tuple[float, ...] = (1, 0.7)
+    charbonnier: float = 1e-3  # errors below this count by their square, as PSNR counts them
+    match_weight: float = 4e-4  # of the loss that holds SSCAM to SGBM's disparity
+    decoys: float = 0.08  # share of pairs whose other view is unrelated, blank or the same picture
+    damaged: float = 0  # share of pairs with a camera's faults
+    mixup: float = 0  # share of batches blended with themselves
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.steps, self.batch) < 1 or not (self.learning_rate > 0 and self.charbonnier > 0) or self.seed < 0:
+            raise DiffssrError(
+                "Steps, batch, learning rate and --charbonnier must be positive, and the seed 0 or more."
+            )
+
+    def rate(self, step: int) -> float:
+        """The learning rate: a warm-up of 100 steps, then the decay."""
+        left = 1 - step / self.steps
+        decay = min(left / 0.8, 1) if self.decay == "linear" else math.sin(left * math.pi / 2) ** 2
+        return self.learning_rate * min((step + 1) / 100, decay)
+
+
+_PAPER = Recipe(
+    steps=500_000,
+    batch=4,
+    patch=Size(64, 64),
+    optimizer="adam",
+    learning_rate=2e-4,
+    weight_decay=0,
+    decay="cosine",
+    source_scales=(1,),
+    match_weight=0,
+    decoys=0,
+    mixup=0.5,
+)
+_COMPACT = Recipe(steps=24_000)
+
+RECIPES = {"paper": _PAPER, "rt": _COMPACT, "hq": _COMPACT, "cam": replace(_COMPACT, damaged=0.8)}

@@ -1,0 +1,1 @@
+"""Building, caching, checking and running TensorRT engines. Needs neither torch nor onnx."""

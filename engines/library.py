@@ -1,0 +1,81 @@
+"""Which TensorRT is installed, and what it would build for."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import platform
+import re
+
+from diffssr.engines import cuda
+from diffssr.errors import DiffssrError
+from diffssr.spec.engine import Target
+
+PLAIN, RTX = "tensorrt", "tensorrt_rtx"
+OLDEST = (10, 3)
+RTX_SM = (75, 80, 86, 89, 120, 121)
+INSTALL = (
+    "Run `pip install '.[trt]'` or `pip install '.[rtx]'` in the diffssr checkout; "
+    "on a Jetson, `sudo apt install nvidia-jetpack` and a venv with --system-site-packages."
+)
+
+
+def installed(library: str) -> bool:
+    return importlib.util.find_spec(library) is not None
+
+
+def version(library: str) -> str:
+    try:
+        found = str(importlib.import_module(library).__version__)
+    except ImportError as error:
+        raise DiffssrError(f"{library} does not load ({error}). {INSTALL}") from error
+    if library == PLAIN and tuple(map(int, re.findall(r"\d+", found)[:2])) < OLDEST:
+        raise DiffssrError(
+            f"TensorRT {found} is too old for these strongly typed, opset 19 graphs: 8.x even misreads them silently. "
+            "Install TensorRT 10.3 or later, which on a Jetson is JetPack 6.1 or later."
+        )
+    return found
+
+
+def local_target(library: str | None = None) -> Target:
+    """This machine's GPU with its TensorRT. The error says which of the two is missing."""
+    gpu = cuda.find_gpu()
+    if gpu is None:
+        raise DiffssrError(
+            "There is no NVIDIA GPU here to run or tune an engine. Do this on the device, "
+            "or compile for a desktop GPU with `diffssr build GRAPH --sm 86`."
+        )
+    usable = [name for name in (PLAIN, RTX) if installed(name) and (name == PLAIN or gpu.sm in RTX_SM)]
+    if library is None and not usable:
+        raise DiffssrError(f"No TensorRT that supports the {gpu.name} is installed. {INSTALL}")
+    library = library or usable[0]
+    return Target(library, version(library), _platform(), gpu.sm, gpu.name)
+
+
+def absent_target(sm: int) -> Target:
+    """A desktop GPU that need not be here, which only TensorRT-RTX can compile for."""
+    if sm not in RTX_SM:
+        raise DiffssrError(
+            f"--sm {sm} is not one of TensorRT-RTX's targets ({', '.join(map(str, RTX_SM))}). "
+            "For a Jetson or a data-centre GPU, build on that machine without --sm."
+        )
+    if not installed(RTX):
+        raise DiffssrError(
+            "--sm needs TensorRT-RTX, the `rtx` extra. Run `pip install '.[rtx]'` in the diffssr checkout."
+        )
+    return Target(RTX, version(RTX), _platform(), sm, None)
+
+
+def why_no_engine() -> str | None:
+    """None if engines can run here, else the cause."""
+    if cuda.find_gpu() is None:
+        return "there is no NVIDIA GPU"
+    try:
+        local_target()
+    except DiffssrError as error:
+        return str(error).rstrip(".")
+    return None
+
+
+def _platform() -> str:
+    return f"{platform.system()}-{platform.machine()}".lower()
