@@ -1,0 +1,56 @@
+"""Damaged or stale weights must not ship."""
+
+import math
+
+import pytest
+
+from diffssr import evaluate, load_runner, ready
+from diffssr.data.resize import shrink
+from diffssr.evaluation.metrics import pair_psnr, psnr
+from diffssr.export.run import exported
+from diffssr.graphs.structure import read_graph
+from diffssr.model import checkpoint
+from diffssr.model.config import PRESETS
+from diffssr.model.runner import TorchRunner
+from diffssr.spec import shipped
+from diffssr.spec.bundle import read_bundle
+from diffssr.spec.reference import output_crops
+
+# Pair PSNR on the sample pair. Bicubic gives 28.56 at x2.
+SCORES = {"rt-x2": 0}
+
+
+@pytest.mark.parametrize("name", shipped.checkpoints())
+def test_each_model_scores_as_recorded(name, truth):
+    assert shipped.checkpoints()[name].stat().st_size < 5e6 and checkpoint.load(name).network.config == PRESETS[name]
+    with load_runner(name) as runner:
+        assert pair_psnr(runner(shrink(truth, runner.scale)), truth) == pytest.approx(SCORES[name], abs=0.01)
+
+
+def test_rt_x2_meets_its_targets(shared):
+    scores = evaluate(load_runner("rt-x2"), shared / "data/test/Middlebury", stereo_gain=True).mean
+    assert scores["psnr"] >= 34.1 and scores["stereo_gain"] >= 0.15
+    assert max(scores["blank_cost"], scores["unrelated_cost"]) < 0.1
+
+
+@pytest.mark.parametrize("name", ready.MODELS)
+def test_ready_bundles_match_the_weights(name):
+    """If this fails, run `make bundles`."""
+    weights, folders = checkpoint.load(name), shipped.bundles(name)
+    assert set(folders) == set(ready.SIZES)
+    for size, folder in folders.items():
+        bundle = read_bundle(folder)
+        assert list(bundle.graphs) == ["fp16", "unfused"]
+        assert {(spec.size, spec.origin) for spec in bundle.graphs.values()} == {(size, weights.origin)}
+        stored, fresh = read_graph(bundle.graph_path("fp16"))[0], exported(weights, size)[0]
+        assert large_constants(stored) == large_constants(fresh)
+    bundle = read_bundle(folders[size := min(folders, key=math.prod)])
+    reference = bundle.reference()
+    assert (
+        psnr(output_crops(TorchRunner(weights.network, "cpu")(reference.input(size))), reference.outputs["pytorch"])
+        > 70
+    )
+
+
+def large_constants(model):
+    return sorted(tensor.raw_data for tensor in model.graph.initializer if len(tensor.raw_data) > 1000)
