@@ -48,10 +48,14 @@ class VideoReader:
             self.close()
             raise DiffssrError(f"{path} holds no video. Is it the right file?")
         self._stream = stream = self._container.streams.video[0]
-        self.frames = stream.frames or None
         rate = stream.guessed_rate or stream.average_rate or Timing.rate
         bt709 = stream.codec_context.colorspace == BT709_TAG
         self.timing = Timing(Fraction(rate), Fraction(stream.time_base or Timing.tick), bt709)
+
+    @property
+    def frames(self) -> int | None:
+        """For a progress bar: the container's count, or an estimate from its length."""
+        return self._stream.frames or round((self._container.duration or 0) / av.time_base * self.timing.rate) or None
 
     def __iter__(self) -> Iterator[tuple[Pixels, float]]:
         """Each frame in RGB, with its time in seconds."""
@@ -72,7 +76,7 @@ class VideoReader:
             hours, minutes, seconds = map(float, self._stream.metadata.get("DURATION", "0:0:0").split(":"))
             return hours * 3600 + minutes * 60 + seconds > end + 2 / self.timing.rate
         # AVI counts the gaps of a varying rate as frames.
-        return self.frames is not None and packets < self.frames and end * self.timing.rate < self.frames - 0.5
+        return packets < self._stream.frames and end * self.timing.rate < self._stream.frames - 0.5
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

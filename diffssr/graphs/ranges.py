@@ -17,11 +17,15 @@ from diffssr.spec.graph import INPUT
 def peaks(model: onnx.ModelProto, names: list[str], inputs: Iterable[NDArray[Any]]) -> dict[str, float]:
     """The largest magnitude of each named tensor, computed in FP32 so that an overflow does not hide its size."""
     probe = lowered(model, round_fp16=False, fuse=False)
-    del probe.graph.output[:]
-    for name in names:
-        probe.graph.node.append(helper.make_node("Abs", [name], [f"{name}/abs"]))
-        probe.graph.node.append(helper.make_node("ReduceMax", [f"{name}/abs"], [f"{name}/peak"], keepdims=0))
-        probe.graph.output.append(helper.make_tensor_value_info(f"{name}/peak", TensorProto.FLOAT, []))
-    session = open_session(probe)
+    nodes, wanted = [], set(names)
+    # Each tensor is measured as soon as it exists. Left to the end, all of them would be in memory at once.
+    for node in probe.graph.node:
+        nodes.append(node)
+        if (name := node.output[0]) in wanted:
+            nodes.append(helper.make_node("Abs", [name], [f"{name}/abs"]))
+            nodes.append(helper.make_node("ReduceMax", [f"{name}/abs"], [f"{name}/peak"], keepdims=0))
+    outputs = [helper.make_tensor_value_info(f"{name}/peak", TensorProto.FLOAT, []) for name in names]
+    probe.graph.CopyFrom(helper.make_graph(nodes, "peaks", probe.graph.input, outputs, probe.graph.initializer))
+    session = open_session(probe, in_order=True)
     runs = [session.run(None, {INPUT: tensor}) for tensor in inputs]
     return {name: float(max(run[i] for run in runs)) for i, name in enumerate(names)}

@@ -14,8 +14,12 @@ from diffssr.spec.graph import INPUT, GraphSpec
 from diffssr.spec.runner import GraphRunner
 
 
-def open_session(model: onnx.ModelProto) -> Any:
+def open_session(model: onnx.ModelProto, *, in_order: bool = False) -> Any:
+    """`in_order` runs the nodes exactly as they are listed."""
     options = onnxruntime.SessionOptions()
+    if in_order:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.log_severity_level = 3
     # Q/DQ is simulated in float: the CPU's integer kernels saturate where TensorRT's do not.
     options.add_session_config_entry("session.disable_quant_qdq", "1")

@@ -45,7 +45,8 @@ class VideoSource(Recording):
     def __init__(self, paths: list[Path], capture: Capture) -> None:
         with closing(VideoReader(paths[0])) as first:
             super().__init__(" and ".join(map(str, paths)), capture, live=False, timing=first.timing)
-        self.files, self.count, self.sound = paths, first.frames, paths[0]
+            self.count = first.frames
+        self.files, self.sound = paths, paths[0]
 
     def _pictures(self, opened: ExitStack) -> Iterable[Iterable[tuple[Pixels | Path, float]]]:
         videos = [iter(opened.enter_context(closing(VideoReader(path)))) for path in self.files]

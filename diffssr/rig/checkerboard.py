@@ -84,7 +84,12 @@ def _collect(pairs: Iterable[StereoPair], board: Size, views: int) -> tuple[list
 
 
 def _corners(view: Pixels, board: Size) -> Any:
-    seen, corners = cv2.findChessboardCornersSB(
-        cv2.cvtColor(view, cv2.COLOR_RGB2GRAY), board, flags=cv2.CALIB_CB_ACCURACY
-    )
-    return corners.reshape(-1, 1, 2) if seen else None
+    grey = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY)
+    seen, corners = cv2.findChessboardCornersSB(grey, board)
+    if not seen:
+        return None
+    grid = corners.reshape(board.height, board.width, 2)
+    spacing = min(np.linalg.norm(np.diff(grid, axis=axis), axis=-1).min() for axis in (0, 1))
+    reach = int(np.clip(spacing / 3, 2, 11))  # the search must not reach the next corner
+    stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 30, 1e-3)
+    return cv2.cornerSubPix(grey, corners.reshape(-1, 1, 2), (reach, reach), (-1, -1), stop)
