@@ -20,7 +20,8 @@ from tests import making
 
 CHECKOUT = Path(__file__).parents[1]
 PYTHON = CHECKOUT / ".venv-device/bin/python"
-PACKAGES = "python3-opencv python3-venv python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-{tools,plugins-{base,good,ugly},libav}"
+PACKAGES = "python3-opencv python3-venv python3-gi gir1.2-gst-rtsp-server-1.0"
+PACKAGES += " gstreamer1.0-{tools,plugins-{base,good,ugly},libav}"
 HAS_PARTS = "import cv2, gi; gi.require_version('GstRtspServer', '1.0')"
 pytestmark = pytest.mark.skipif(
     not PYTHON.exists() or subprocess.run([PYTHON, "-c", HAS_PARTS], capture_output=True).returncode,

@@ -94,6 +94,8 @@ def test_another_size_is_caught(tmp_path, name):
         (TEXTS["opencv split"][:1], "give --rig twice"),
         (["!!python/object/apply:os.getcwd []"], "malformed"),
         (["a: 1"], "not an OpenCV"),
+        (["# nothing yet"], "not an OpenCV"),
+        (["\n"], "it is empty"),
     ],
 )
 def test_unusable_files_name_their_cause(tmp_path, contents, cause):

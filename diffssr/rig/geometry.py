@@ -60,7 +60,7 @@ class Camera:
 
     def maps(self, size: Size) -> tuple[Any, Any]:
         make = cv2.fisheye.initUndistortRectifyMap if self.lens.fisheye else cv2.initUndistortRectifyMap
-        return make(self.lens.matrix, self.lens.distortion, self.rotation, self.projection[:, :3], size, cv2.CV_16SC2)
+        return make(self.lens.matrix, self.lens.distortion, self.rotation, self.projection[:, :3], size, cv2.CV_32FC1)
 
 
 @dataclass(frozen=True)

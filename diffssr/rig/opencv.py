@@ -39,7 +39,7 @@ def read(texts: list[str], size: Size) -> Rig:
             for kind, what in ((MATRIX, "the camera matrix M"), (DISTORTION, "the distortion D"))
         )
         model = str(fields.get("distortionmodel", ""))
-        if len(distortion) == 4 and not model:
+        if len(distortion) == 4 and not model and eye == EYES[0]:
             log.warning("Reading 4 coefficients as k1 k2 p1 p2. For a fisheye, add `distortion_model: equidistant`.")
         return Lens(matrix.reshape(3, 3), distortion, model in ("equidistant", "fisheye"))
 

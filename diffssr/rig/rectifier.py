@@ -16,7 +16,7 @@ import yaml
 
 from diffssr.errors import DiffssrError
 from diffssr.files import PathLike, existing_file
-from diffssr.images import Size, StereoPair
+from diffssr.images import Pixels, Size, StereoPair
 from diffssr.rig import kitti, opencv, robotics, zed
 from diffssr.rig.geometry import Matrix, Rig, RigError
 
@@ -31,6 +31,8 @@ def read_rig(files: list[Path], size: Size) -> Rig:
     """The rig for raw views of `size`. The format is told from the content."""
     try:
         texts = [file.read_text("utf-8-sig").strip() for file in files]
+        if not all(texts):
+            raise RigError("it is empty")
         if any("opencv-matrix" in text for text in texts):
             return opencv.read(texts, size)
         if max(map(len, texts)) > 10**5:
@@ -47,7 +49,9 @@ def read_rig(files: list[Path], size: Size) -> Rig:
     except UnicodeDecodeError:
         cause = "it is not UTF-8 text"
     except (*PARSE_ERRORS, yaml.YAMLError, configparser.Error, cv2.error) as error:
-        cause = f"it is malformed ({' '.join(str(error.__cause__ or error).split())[:200]})"
+        # OpenCV puts its own source file ahead of the reason.
+        reason = " ".join(str(error.__cause__ or error).rpartition("error: ")[2].split())
+        cause = f"it is malformed ({reason[:200]})"
     raise DiffssrError(f"Cannot use the rig {' and '.join(map(str, files))}: {cause}. `diffssr rig` makes a new one.")
 
 
@@ -76,11 +80,7 @@ class Rectifier:
                 log.warning(
                     "The rig's baseline is in no clear unit, so there is no camera_info. Give --baseline in mm."
                 )
-        views = zip((pair.left, pair.right), self._maps, strict=True)
-        left, right = (
-            cv2.remap(view, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for view, maps in views
-        )
-        return StereoPair(np.asarray(left, np.uint8), np.asarray(right, np.uint8))
+        return StereoPair(*map(_remapped, (pair.left, pair.right), self._maps))
 
     def projections(self, size: Size) -> tuple[Matrix, Matrix] | None:
         """The 3x4 matrices, in metres, of the last rectified pair once scaled to `size`. None if they are unknown."""
@@ -94,3 +94,9 @@ class Rectifier:
         if self._baseline_mm:
             right[0, 3] = left[0, 3] - right[0, 0] * self._baseline_mm / 1000
         return left, right
+
+
+def _remapped(view: Pixels, maps: tuple[Any, Any]) -> Pixels:
+    # OpenCV remaps four channels up to twice as fast as three, conversions included.
+    wide = cv2.remap(cv2.cvtColor(view, cv2.COLOR_RGB2RGBA), *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(cv2.cvtColor(wide, cv2.COLOR_RGBA2RGB), np.uint8)

@@ -22,6 +22,7 @@ IS_FISHEYE = {
 def read(texts: list[str], size: Size) -> Rig:
     # OpenCV's "%YAML:1.0" line is not YAML.
     files = [yaml.safe_load(re.sub(r"(?m)^%YAML.*", "", text)) for text in texts]
+    files = [file if isinstance(file, dict) else {} for file in files]
     if len(files) == 1 and "cam0" in files[0]:
         return _kalibr(files[0]["cam0"], files[0]["cam1"], size)
     for key, reader in (("projection_matrix", _ros), ("T_BS", _euroc)):

@@ -1,5 +1,6 @@
 """The loop's own work for a 640x360 pair: colour, split, rectify and both hand-overs, with no model or encoder."""
 
+import logging
 import resource
 import tempfile
 import time
@@ -39,12 +40,12 @@ class NoModel(Runner):
 cv2.setNumThreads(1)
 camera = cameras.Camera("test", lambda: cameras._shots(Device(), clock), None, live=False, finite=True)
 with tempfile.TemporaryDirectory() as scratch:
+    logging.disable()  # the drawn pair does not fit the rig, which costs the same
     rig = Rectifier(rigs.write(Path(scratch), rigs.texts()["opencv xml in mm"]))
     with Stream(CameraSource([camera], Capture()), lambda _: NoModel(), rig, None) as stream:
         start = time.process_time()
         for frame in stream:
             if frame.sequence in (1000, FRAMES - 1):
-                print(
-                    f"frame {frame.sequence}: peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB"
-                )
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+                print(f"frame {frame.sequence}: peak memory {peak / 1e3:.0f} MB")
 print(f"{1e3 * (time.process_time() - start) / FRAMES:.2f} ms of CPU time a pair, over all threads")
