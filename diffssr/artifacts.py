@@ -38,13 +38,9 @@ def kind_of(model: PathLike) -> Kind:
 def spec_of(artifact: PathLike) -> GraphSpec:
     """Of a graph, an engine or a bundle."""
     kind = kind_of(artifact)
-    return (
-        read_bundle(artifact).spec
-        if kind == "bundle"
-        else EngineInfo.load(Path(artifact)).graph
-        if kind == "engine"
-        else read_graph_spec(artifact)
-    )
+    if kind == "bundle":
+        return read_bundle(artifact).spec
+    return EngineInfo.load(Path(artifact)).graph if kind == "engine" else read_graph_spec(artifact)
 
 
 def identity(model: PathLike) -> str:

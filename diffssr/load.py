@@ -50,20 +50,20 @@ def load_runner(
     if backend not in get_args(Backend):
         raise DiffssrError(f"{backend} is not a backend. Give one of {', '.join(get_args(Backend))}.")
     kind, path = kind_of(model), Path(model)
+    if variant and (backend == "pytorch" or kind == "bicubic"):
+        raise DiffssrError(f"Only a graph can be {variant}, and this would not run one. Leave out --precision.")
     if kind == "bicubic":
         return BicubicRunner(shipped.BICUBIC[str(model)])
     if kind == "weights":
         return _from_weights(model, backend, None if size is None else Size.of(size), strip, variant, max_disparity)
     if strip is not None or backend == "pytorch" or (kind == "engine" and backend == "onnxruntime"):
         raise DiffssrError(f"{model} is already exported, so its --strip and --backend are set. Give its checkpoint.")
-    runner = (
-        _engine(path)
-        if kind == "engine"
-        else _graph(path, backend)
-        if kind == "graph"
-        else _bundle(path, backend, variant)
-    )
-    return TiledRunner(runner, max_disparity)
+    if kind == "bundle":
+        return TiledRunner(_bundle(path, backend, variant), max_disparity)
+    spec = spec_of(path)
+    if variant not in (None, actual := spec.precision if spec.fused else "unfused"):
+        raise DiffssrError(f"{model} is {actual}, not {variant}. Give a bundle that has that graph.")
+    return TiledRunner(_engine(path) if kind == "engine" else _graph(path, backend), max_disparity)
 
 
 def fixed_sizes(model: PathLike) -> list[Size]:

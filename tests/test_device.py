@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from cuda.bindings import driver
 
-from diffssr import CheckError, DiffssrError, build_engine, load_runner, machine
+from diffssr import CheckError, DiffssrError, build_engine, load_runner, machine, open_stream
 from diffssr.engines import cache
 from diffssr.engines.runner import TensorRtRunner
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.spec.bundle import read_bundle
 from tests.fake_gpu import FakeGpu
+from tests.making import noise_pair
 
 
 @pytest.fixture
@@ -172,6 +173,21 @@ def test_a_bundle_is_checked_against_its_stored_outputs_where_there_is_no_torch(
 def test_a_shipped_name_streams_on_a_checked_engine(gpu, small):
     with load_runner("rt-x2", size="32x16") as runner:
         assert runner.backend == "tensorrt-fp16" and runner(small.crop(0, 0, 32, 16)).size == (64, 32)
+
+
+def test_a_device_with_no_host_runs_a_ready_bundle(gpu, monkeypatch):
+    monkeypatch.setattr("diffssr.load.has_host", lambda: False)
+    with open_stream([noise_pair(640, 360)], live=True) as stream:
+        assert [frame.pair.size for frame in stream] == [(1280, 720)]
+    assert stream.summary().backend == "tensorrt-fp16" and [name for name, _ in gpu.builds] == ["fp16"]
+    with pytest.raises(DiffssrError, match="ready for 640x360, 640x480, 672x376"):
+        open_stream([noise_pair(64, 36)], live=True)
+
+
+def test_a_named_precision_is_never_replaced(graph):
+    for model, options in ((graph, {}), ("rt-x2", {"backend": "pytorch"}), ("rt-x2", {"backend": "onnxruntime"})):
+        with pytest.raises(DiffssrError, match="int8"):
+            load_runner(model, variant="int8", **options)
 
 
 def test_selftest_goes_on_past_what_cannot_run(gpu, bundle, cli, tmp_path, monkeypatch):
