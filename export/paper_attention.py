@@ -19,12 +19,12 @@ REGIONS = 4
 
 
 def _with_code(g: Graph, x: Value, shift: int) -> Value:
-    n, h, w, c = x.shape
+    _, h, w, c = x.shape
     regions, code = windows.wrap_regions(h, w, shift), np.arange(fusable(c + REGIONS) - c)
-    # An outer product behind an Expand, which the simplifier leaves alone, so the file does not grow with the image.
-    rows, shape = g.constant(regions[:, :1, None] // 2 == code // 2, x.dtype), (n, h, w, len(code))
-    columns = regions[:1, :, None] % 2 == code % 2
-    return g.concat([x, g.mul(g.op("Expand", rows, g.constant(shape), shape=shape), columns)], 3)
+    rows, columns = regions[:, :1, None] // 2 == code // 2, regions[:1, :, None] % 2 == code % 2
+    # Zeros made from the input keep the simplifier from storing this outer product at the image's size.
+    zeros = g.mul(g.slice(x, 3, 0, 1), 0)
+    return g.concat([x, g.mul(g.add(zeros, rows), columns)], 3)
 
 
 def _coded(linear: nn.Linear) -> Array:

@@ -59,7 +59,7 @@ class Batches(Dataset[Batch]):
             damage, small = Damage(), resize(truth, Size(truth.shape[2] // scale, truth.shape[1] // scale))
         inner = slice(cut * scale, -cut * scale)
         sideways = across[inner, inner][scale // 2 :: scale, scale // 2 :: scale] / scale
-        flow = np.stack([sideways, np.full_like(sideways, damage.rows)], -1)
+        flow = np.stack([sideways, np.full_like(sideways, damage.rows)], -1, dtype=np.float32)
         return small[:, cut:-cut, cut:-cut], truth[:, inner, inner], flow
 
     def _crop(self, rng: np.random.Generator) -> tuple[Pixels, Floats]:
