@@ -151,7 +151,8 @@ def _refuse_foreign(output: Path) -> None:
     ours = {bundles.MANIFEST, bundles.REFERENCE, bundles.REPORT}
     ours |= {name + suffix for name in bundles.VARIANTS for suffix in (".onnx", ".engine", ".engine.json")}
     names = {path.name for path in output.iterdir()} if output.is_dir() else set()
-    if output.is_file() or names - ours or (names and bundles.MANIFEST not in names):
+    sealed = bundles.MANIFEST in names and b"diffssr-bundle" in (output / bundles.MANIFEST).read_bytes()
+    if output.is_file() or names - ours or (names and not sealed):
         raise DiffssrError(
             f"{output} holds files that are not a bundle's, and they would be lost. Choose a new folder."
         )

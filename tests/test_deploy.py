@@ -68,10 +68,11 @@ def test_a_failed_deploy_keeps_the_earlier_bundle(cli, bundle, paper_file, tmp_p
     )
 
 
-def test_deploy_replaces_nothing_but_a_bundle(cli, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json", "report.html"])
+def test_deploy_replaces_nothing_but_a_bundle(cli, tmp_path, name):
+    (tmp_path / name).write_text("mine")
     cli("deploy", "--size", "8x8", "-o", tmp_path).refused("not a bundle's")
-    assert making.files_in(tmp_path) == ["notes.txt"]
+    assert making.files_in(tmp_path) == [name]
 
 
 def test_a_damaged_bundle_is_caught(cli, bundle, tmp_path):

@@ -173,6 +173,12 @@ def test_the_flow_points_at_the_match(sources):
         assert np.array_equal(truth[i, ..., 24:40], truth[8 + i, ..., 24 + shift : 40 + shift])
 
 
+def test_damaged_pairs_also_get_exact_copies_and_even_blanks(sources):
+    recipe = replace(RECIPES["cam"], decoys=1, damaged=1, patch=Size(16, 8), batch=40)
+    first, second = np.split(Batches(sources.training, recipe, 2)[0].small, 2)
+    assert any(map(np.array_equal, first, second)) and any(np.ptp(view) == 0 for view in second)
+
+
 def test_the_match_loss_is_least_at_the_true_match():
     first = 5 * torch.eye(16).reshape(1, 2, 8, 16)
     descriptors = torch.cat([first, first.roll((1, 2), (1, 2))])

@@ -42,13 +42,9 @@ class Capture:
         if self.size is None:
             return None
         width, height = Size.of(self.size)
-        return (
-            Size(width, height)
-            if not both_views
-            else Size(width, 2 * height)
-            if self.top_bottom
-            else Size(2 * width, height)
-        )
+        if not both_views:
+            return Size(width, height)
+        return Size(width, 2 * height) if self.top_bottom else Size(2 * width, height)
 
     def max_skew(self, fps: float) -> float:
         """In seconds. Free-running cameras are up to half a frame apart."""

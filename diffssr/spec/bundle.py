@@ -14,7 +14,7 @@ from diffssr.spec.reference import Reference
 
 MANIFEST, REFERENCE, REPORT = "manifest.json", "reference.npz", "report.html"
 # In the order that a device tries them. Each is a file, NAME.onnx.
-VARIANTS = ("int8", "fp16", "unfused", "fp32")
+VARIANTS = ("int8", "fp16", "unfused")
 
 
 @dataclass(frozen=True)

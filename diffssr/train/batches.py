@@ -49,12 +49,18 @@ class Batches(Dataset[Batch]):
     def _sample(self, rng: np.random.Generator) -> tuple[Pixels, Pixels, Floats]:
         scale, cut = self._scale, margin(self._recipe)
         truth, across = self._crop(rng)
+        kind = 0.0
         if rng.random() < self._recipe.decoys:  # a covered lens must do no harm
             kind, across = rng.random(), np.full_like(across, np.nan)
             truth[1] = self._crop(rng)[0][0] if kind < 0.6 else truth[0] if kind < 0.8 else 255 * rng.random() ** 4
         if rng.random() < self._recipe.damaged:
             damage = Damage.draw(rng)
             small, truth = (pair.stacked() for pair in damage.apply(StereoPair(*truth), scale, rng))
+            # An exact copy or an even blank must not tell the network that the first view is clean.
+            if 0.6 <= kind < 0.8:
+                small[1], truth[1] = small[0], truth[0]
+            elif kind >= 0.9:
+                small[1] = truth[1, 0, 0]
         else:
             damage, small = Damage(), resize(truth, Size(truth.shape[2] // scale, truth.shape[1] // scale))
         inner = slice(cut * scale, -cut * scale)

@@ -55,4 +55,4 @@ _PAPER = Recipe(
 )
 _COMPACT = Recipe(steps=24_000)
 
-RECIPES = {"paper": _PAPER, "rt": _COMPACT, "hq": _COMPACT, "cam": replace(_COMPACT, damaged=0.8)}
+RECIPES = {"paper": _PAPER, "rt": _COMPACT, "hq": _COMPACT, "cam": replace(_COMPACT, damaged=0.8, decoys=0.15)}
