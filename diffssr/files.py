@@ -33,6 +33,15 @@ def refuse_overwrite(output: PathLike, *inputs: PathLike | None) -> None:
             raise DiffssrError(f"The output {output} is also an input. Choose another output.")
 
 
+def refuse_inside(output: Path, *folders: Path) -> None:
+    """For an output folder of pairs, which a later run would take for inputs."""
+    for folder in filter(Path.is_dir, folders):
+        if output.resolve().is_relative_to(folder.resolve()) or any(
+            folder.resolve().is_relative_to((output / eye).resolve()) for eye in ("left", "right")
+        ):
+            raise DiffssrError(f"The output {output} would mix with the inputs in {folder}. Choose a folder elsewhere.")
+
+
 def cache_folder(name: str) -> Path:
     folder = Path(os.environ.get("DIFFSSR_CACHE") or user_cache_path("diffssr")) / name
     try:

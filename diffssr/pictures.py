@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence, PngImagePlugin
+from PIL import Image, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from diffssr.errors import DiffssrError
 from diffssr.files import PathLike, existing_file, whole_file
@@ -39,15 +40,17 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
     path = existing_file(path, "an image")
     too_large = f"{path} has over {MAX_PIXELS // 10**6} million pixels, the limit for an image. Cut it up first."
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our own limit follows
-            file = Image.open(path, formats=FORMATS)
-        with file:
+        with path.open("rb") as stream:  # given a path, Pillow maps a plain TIFF and scrambles a turned one
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our own limit follows
+                file = Image.open(stream, formats=FORMATS)
             if file.width * file.height > MAX_PIXELS:
                 raise DiffssrError(too_large)
             yield file
     except Image.DecompressionBombError:
         raise DiffssrError(too_large) from None
+    except UnidentifiedImageError:
+        raise DiffssrError(f"Cannot read {path}: it is damaged, or not PNG, JPEG, TIFF, WebP, BMP or PGM.") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise DiffssrError(f"Cannot read {path} as an image: {error}. Copy or save it again.") from error
 
@@ -55,10 +58,15 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
 def _decoded(file: Image.Image, path: PathLike) -> Picture:
     if file.mode == "F":
         raise DiffssrError(f"{path} holds floating-point pixels, whose range is unknown. Save it with 8 or 16 bits.")
+    tags = getattr(file, "tag_v2", {})
+    if tags.get(PLANAR_CONFIGURATION) == 2 and sum(bits > 8 for bits in tags.get(BITSPERSAMPLE, ())) > 1:
+        raise DiffssrError(f"{path} keeps 16-bit colour in separate planes, which is not read. Save it as a PNG.")
     # Pillow reduces 16-bit colour by itself, and only the raw mode or PPM's maximum still shows it.
     raw = str([tile[3] for tile in getattr(file, "tile", ())])
     if file.mode.startswith("I") or re.search(r";16[BLN]|65535", raw):
         log.warning("%s has 16 bits a channel, which are reduced to 8.", path)
+    file.getexif()
+    file.info.pop("exif", None)  # or the turn writes the EXIF out again, and fails on a camera's odd tag
     image = ImageOps.exif_transpose(file)
     if image.mode.startswith("I"):  # which Pillow would clip to 255, not scale
         image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
@@ -113,7 +121,10 @@ def write_pictures(pictures: Mapping[Path, Picture], *, stamp: str = "", quick: 
                 "quality": 95,
                 "lossless": True,
             }
-            image.save(drafts.enter_context(whole_file(path)), **({} if "tif" in path.suffix.lower() else options))
+            try:
+                image.save(drafts.enter_context(whole_file(path)), **({} if "tif" in path.suffix.lower() else options))
+            except ValueError as error:  # WebP ends at 16383 pixels a side
+                raise DiffssrError(f"Cannot write {path}: {error}. Write a .png.") from error
 
 
 def read_stamp(path: Path) -> str | None:

@@ -17,7 +17,7 @@ from diffssr.live.frame import Frame
 from diffssr.live.preview import Preview
 from diffssr.live.recordings import FolderSource, OwnSource, VideoSource
 from diffssr.live.settings import Capture
-from diffssr.live.sinks import is_pipeline_sink, open_sink
+from diffssr.live.sinks import is_pipeline_sink, open_sink, unused
 from diffssr.live.sources import CameraSource, Source
 from diffssr.live.stream import Stream, Summary
 from diffssr.load import Backend, fixed_sizes, load_runner
@@ -96,8 +96,9 @@ def run_stream(
         raise DiffssrError("--frames must be 1 or more.")
     if frames is not None:
         source.sound = None  # it would play on past the last frame
+    output = unused(os.fspath(output), source) if output else None
     with ExitStack() as opened:
-        write = opened.enter_context(open_sink(os.fspath(output), source)) if output else None
+        write = opened.enter_context(open_sink(output, source)) if output else None
         page = opened.enter_context(closing(Preview(preview, stream.summary))) if preview else None
         total = min(filter(None, (frames, source.count)), default=None)
         bar = opened.enter_context(progress(islice(stream, frames), "streaming", "pair", total))
@@ -137,16 +138,19 @@ def calibrate_rig(
         return checkerboard.calibrate((frame.pair for frame in stream), corners, square_mm, Path(output), views)
 
 
-def _describe_cameras(frame: Frame, folder: PathLike | None, output: PathLike | None, rig: list[Path]) -> None:
-    if frame.projections is None:
-        if folder is not None:
-            raise DiffssrError(
-                "--camera-info needs the cameras' geometry. Give --rig, and --baseline if its unit is unclear."
-            )
-        return
-    if folder is None and output and not is_pipeline_sink(os.fspath(output)):
+def _describe_cameras(frame: Frame, folder: PathLike | None, output: str | None, rig: list[Path]) -> None:
+    if frame.projections is None and folder is not None:
+        raise DiffssrError(
+            "--camera-info needs the cameras' geometry. Give --rig, and --baseline if its unit is unclear."
+        )
+    if folder is None and output and not is_pipeline_sink(output):
         folder = Path(output) if Path(output).is_dir() else Path(output).with_suffix(".camera_info")
-    if folder is not None:
+    if folder is None:
+        return
+    if frame.projections is None:
+        if Path(folder, "left.yaml").exists():
+            log.warning("%s is from an earlier run, and does not describe %s. Delete it.", folder, output)
+    else:
         for eye in ("left", "right"):
             refuse_overwrite(Path(folder, f"{eye}.yaml"), *rig)
         write_camera_info(Path(folder), frame.projections, frame.pair.size)

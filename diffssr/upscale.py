@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import mimetypes
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +16,9 @@ from diffssr.artifacts import identity
 from diffssr.data.folders import find_pairs, image_files
 from diffssr.data.layout import Layout
 from diffssr.data.resize import resize
+from diffssr.data.video import VIDEO_SUFFIXES
 from diffssr.errors import DiffssrError
-from diffssr.files import PathLike, existing_file, refuse_overwrite, sha256
+from diffssr.files import PathLike, existing_file, refuse_inside, refuse_overwrite, sha256
 from diffssr.images import StereoPair
 from diffssr.live.settings import Capture
 from diffssr.load import Backend, load_runner
@@ -75,16 +77,17 @@ def upscale_files(
         return load_runner(model, backend=backend, variant=variant, strip=strip, max_disparity=max_disparity)
 
     if inputs[0].is_dir():
-        jobs, unpaired = _listing(inputs, output, joined=joined)
+        refuse_inside(output, *inputs)
+        jobs, unpaired = _listing(inputs, joined=joined)
+        originals = {file.resolve() for _, files in jobs for file in files}  # an input may be a link into the output
+        for target in (target for name, _ in jobs for target in _targets(output, name)):
+            if target.resolve() in originals:
+                raise DiffssrError(f"The output {target} is also an input, through a link. Choose another output.")
         settings = repr((identity(model), layout, variant, strip, max_disparity))
         with open_runner() as runner:
             return _batch(runner, jobs[share], unpaired[share], output, layout, settings)
     if inputs[0].suffix.lower() in pictures.SUFFIXES:
-        targets = (
-            [output]
-            if output.suffix.lower() in pictures.SUFFIXES - {".mpo"}
-            else [output / "left.png", output / "right.png"]
-        )
+        targets = [output] if output.suffix.lower() in pictures.SUFFIXES - {".mpo"} else _targets(output)
         for target in targets:
             refuse_overwrite(target, *inputs)
         views = _read(inputs, layout)
@@ -112,12 +115,17 @@ def _share(shard: str) -> slice:
     return slice(int(match[1]), None, int(match[2]))
 
 
-def _listing(folders: list[Path], output: Path, *, joined: bool) -> tuple[list[tuple[str, list[Path]]], list[Path]]:
-    for folder in folders:
-        if output.resolve().is_relative_to(folder.resolve()) or any(
-            folder.resolve().is_relative_to((output / eye).resolve()) for eye in ("left", "right")
-        ):
-            raise DiffssrError(f"The output {output} would mix with the inputs in {folder}. Choose a folder elsewhere.")
+def _targets(folder: Path, name: str | None = None) -> list[Path]:
+    """Where a pair's views go: a batch's by its `name`."""
+    suffix, kind = folder.suffix.lower(), mimetypes.guess_type(folder.name)[0] or ""
+    if (suffix in {*VIDEO_SUFFIXES, *pictures.SUFFIXES} or kind.startswith(("image", "video"))) and not folder.is_dir():
+        raise DiffssrError(
+            f"These pictures cannot be written as {folder.name}. Name a folder, or make a video with `diffssr stream`."
+        )
+    return [folder / (f"{eye}.png" if name is None else f"{eye}/{name}.png") for eye in ("left", "right")]
+
+
+def _listing(folders: list[Path], *, joined: bool) -> tuple[list[tuple[str, list[Path]]], list[Path]]:
     if not joined:
         listing = find_pairs(*folders)
         return [(pair.name, [pair.left, pair.right]) for pair in listing.pairs], listing.unpaired
@@ -137,7 +145,7 @@ def _batch(
 ) -> Upscaled:
     result = Upscaled(runner.backend, failed=[f"{path} has no other view." for path in unpaired])
     for name, files in progress(jobs, "upscaling", "pair"):
-        targets = [output / eye / f"{name}.png" for eye in ("left", "right")]
+        targets = _targets(output, name)
         try:
             # Each output notes what it was made from, so a second run redoes only what is missing or stale.
             stamp = hashlib.sha256(

@@ -14,6 +14,8 @@ CONVENTIONS = [
     ("left/{}_L.png", "right/{}_R.png"),
     ("{}_L.png", "{}_R.png"),
     ("{}-left.JPG", "{}-right.JPG"),
+    ("left0{}.jpg", "right0{}.jpg"),
+    ("left/Left_0{}.png", "right/Right_0{}.png"),
     ("training/image_2/{}.png", "training/image_3/{}.png"),
     ("mav0/cam0/data/{}.png", "mav0/cam1/data/{}.png"),
     ("{}/im0.png", "{}/im1.png"),

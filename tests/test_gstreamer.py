@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -104,13 +105,51 @@ def test_udp_reaches_a_receiver_on_loopback():
 
 def test_a_writer_or_source_that_does_not_open_is_an_error_without_its_password():
     cases = {
-        "Cannot open the output": [camera(), "-o", "jpegenc ! filesink location=/no/such/folder/password=hunter2"],
+        "Could not open file": [camera(), "-o", "jpegenc ! filesink location=/no/such/folder/password=hunter2"],
         "Cannot open filesrc": ["filesrc location=/no/such/folder/password=hunter2 ! decodebin"],
         "no `nosuchsrc` element": ["nosuchsrc user-pw=hunter2 ! queue"],
     }
     for cause, arguments in cases.items():
         code, result, err = stream(*arguments)
         assert code == 2 and cause in result["error"] and "hunter2" not in err + str(result)
+
+
+def test_an_output_pipeline_that_fails_later_is_an_error(tmp_path):
+    for sink in (f"jpegenc ! multifilesink location={tmp_path}/none/%d.jpg", "identity error-after=3 ! fakesink"):
+        code, result, _ = stream(camera(options="num-buffers=5"), "-o", sink)
+        assert code == 2 and "failed (ERROR" in result["error"]
+
+
+def test_an_output_pipeline_gets_every_frame_at_an_odd_width(tmp_path):
+    sink = f'appsrc ! pngenc ! multifilesink location="{tmp_path}/a  b%d.png"'
+    assert stream(camera("blue", "num-buffers=3", "width=34,height=8"), "--resize", "17x8", "-o", sink)[0] == 0
+    assert [colour(tmp_path / f"a  b{i}.png") for i in range(3)] == [[0, 0, 1]] * 3
+
+
+def test_a_pipeline_that_reads_a_file_keeps_its_rate_and_the_file(tmp_path):
+    path = making.write_video(tmp_path / "in put.mkv", making.counting_images(5), rate=10)
+    source = f'filesrc location="{path}" ! decodebin'
+    assert stream(source, "-o", tmp_path / "out.mp4")[0] == 0
+    assert making.read_video(tmp_path / "out.mp4")[1] == pytest.approx([0, 0.1, 0.2, 0.3, 0.4])
+    for output in (path, f'jpegenc ! filesink location="{path}"'):
+        assert "also an input" in stream(source, "-o", output)[1]["error"]
+
+
+def test_planar_pixels_are_not_taken_for_grey():
+    code, result, _ = stream(camera(caps="format=NV12,width=64,height=48") + " ! appsink", "--frames", 1)
+    assert code == 2 and "before its appsink" in result["error"]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_plugin_with_its_own_version_number_is_found(tmp_path, monkeypatch):
+    """NVIDIA's camera plugin calls itself 1.0.0, whatever GStreamer's version."""
+    source = Path(__file__).with_name("old_plugin.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "libgstold.so"], check=True)
+    monkeypatch.setenv("GST_PLUGIN_PATH", str(tmp_path))
+    monkeypatch.setenv("GST_PLUGIN_SYSTEM_PATH", "")
+    monkeypatch.setenv("GST_REGISTRY", str(tmp_path / "registry"))
+    with pytest.raises(DiffssrError, match="no `nosuchsink`"):
+        gstreamer.check_elements("oldsrc ! nosuchsink")
 
 
 def test_a_pipeline_that_hangs_times_out():

@@ -163,24 +163,41 @@ def test_a_camera_gets_cam_x2_and_a_recording_rt_x2(usb, drawn, monkeypatch):
 
 def test_raw_records_untouched_pairs_with_their_times(cli, tmp_path):
     names = ("cam0/data/14037152732{}0000000.png", "cam1/data/14037152732{}1000000.png")
-    folder = making.write_pairs(tmp_path / "in", 3, names, width=16, height=8)
+    folder = making.write_pairs(tmp_path / "in", 3, names, width=64, height=8)
     assert cli("stream", folder, "--raw", "-o", tmp_path / "out", "--json").json["skew_ms_max"] == pytest.approx(
         1, abs=0.01
     )
-    assert np.array_equal(making.load(tmp_path / "out/right/000002.png"), making.drawn_pair(2, 16, 8).right)
+    assert np.array_equal(making.load(tmp_path / "out/right/000002.png"), making.drawn_pair(2, 64, 8).right)
     assert (tmp_path / "out/timestamps.csv").read_text().splitlines()[::3] == [
         "sequence,left_time,right_time",
         "2,1403715273.220000,1403715273.221000",
     ]
     cli("stream", folder, "--raw", "-o", tmp_path / "out").refused("not empty")
+    cli("stream", folder, "--raw", "-o", folder / "out").refused("mix with the inputs")
 
 
-def test_own_frames_all_arrive_and_grey_stays_grey(small):
+def test_a_cameras_video_never_replaces_an_earlier_one(usb, cli, tmp_path):
+    for frames in (3, 2, 1):
+        result = cli("stream", "usb", "--model", "bicubic-x2", "--frames", frames, "-o", tmp_path / "run.mp4")
+    assert [making.playable_frames(tmp_path / f"run{end}.mp4") for end in ("", "-1", "-2")] == [3, 2, 1]
+    assert "run-2.mp4" in result.err
+
+
+def test_camera_info_that_is_left_from_another_run_is_named(cli, tmp_path):
+    source = making.write_video(tmp_path / "in.mp4", making.counting_images(1))
+    (tmp_path / "run.camera_info").mkdir()
+    (tmp_path / "run.camera_info/left.yaml").touch()
+    assert "from an earlier run" in cli("stream", source, "--raw", "-o", tmp_path / "run.mp4").err
+
+
+def test_own_frames_all_arrive_and_grey_stays_grey(small, tmp_path):
     pairs = [small.crop(i, 100, 32, 16).greyed() for i in range(4)]
     with open_stream(pairs, model="rt-x2", backend="pytorch") as stream:
         frames = list(stream)
     assert [frame.sequence for frame in frames] == [0, 1, 2, 3]
     assert all(frame.pair.is_grey() and frame.pair.size == (64, 32) for frame in frames)
+    run_stream(open_stream(pairs, raw=True), tmp_path / "out")
+    assert making.load(tmp_path / "out/left/000003.png").shape == (16, 32)
 
 
 def test_memory_is_flat_over_20000_frames():

@@ -6,7 +6,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diffssr import DiffssrError, Rectifier, StereoPair, load_runner
+from diffssr import DiffssrError, Rectifier, StereoPair, load_runner, read_pair
 from diffssr.data.footage import Footage
 from diffssr.images import Size
 from diffssr.rig.rectifier import read_rig
@@ -46,7 +46,7 @@ def test_the_written_camera_info_describes_the_output(cli, tmp_path):
     )
     infos = [yaml.safe_load((tmp_path / f"out/{eye}.yaml").read_text()) for eye in ("left", "right")]
     projections = [np.reshape(info["projection_matrix"]["data"], (3, 4)) for info in infos]
-    output = StereoPair(*(making.load(tmp_path / f"out/{eye}/000000.png") for eye in ("left", "right")))
+    output = read_pair(*(tmp_path / f"out/{eye}/000000.png" for eye in ("left", "right")))
     assert output.size == (infos[0]["image_width"], infos[0]["image_height"]) == (960, 600)
     assert distance(output, projections) == pytest.approx(np.linalg.norm(POINT), rel=0.003)
     camera = read_rig([rig], rigs.SIZE).left
@@ -101,6 +101,14 @@ def test_another_size_is_caught(tmp_path, name):
 def test_unusable_files_name_their_cause(tmp_path, contents, cause):
     with pytest.raises(DiffssrError, match=cause):
         read_rig(rigs.write(tmp_path, contents), rigs.SIZE)
+
+
+def test_ros_files_of_exchanged_cameras_keep_their_baseline(tmp_path, caplog):
+    right, left = map(yaml.safe_load, TEXTS["ros"])
+    baseline = right["projection_matrix"]["data"][3]
+    left["projection_matrix"]["data"][3], right["projection_matrix"]["data"][3] = -baseline, 0
+    rig = read_rig(rigs.write(tmp_path, list(map(yaml.safe_dump, (right, left)))), rigs.SIZE)
+    assert (rig.left.projection[0, 3], rig.right.projection[0, 3]) == (0, baseline) and "--swap" in caplog.text
 
 
 @settings(max_examples=300)

@@ -5,6 +5,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from diffssr import StereoPair, load_runner, upscale_files
@@ -84,11 +85,24 @@ def test_a_palettes_transparency_is_kept(tmp_path):
     assert not upscaled(tmp_path, path, path)[0][..., -1].any()
 
 
-def test_exif_rotation_is_applied(pair, tmp_path):
-    exif = Image.Exif()
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("grey", [False, True])
+def test_exif_rotation_is_applied(pair, tmp_path, suffix, grey):
+    exif, view = Image.Exif(), pair.left[..., 0] if grey else pair.left
     exif[0x0112] = 6
-    turned = save(tmp_path / "turned.png", np.rot90(pair.left), exif=exif)
-    assert np.array_equal(upscaled(tmp_path, turned, save(tmp_path / "r.png", pair.right)), bicubic(pair))
+    turned = save(tmp_path / f"turned{suffix}", np.rot90(view), exif=exif)
+    assert np.array_equal(*upscaled(tmp_path, turned, save(tmp_path / "upright.png", view)))
+
+
+def test_an_exif_tag_of_the_wrong_type_does_no_harm(pair, tmp_path):
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    path = save(tmp_path / "odd.jpg", np.rot90(pair.left), exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+    assert upscaled(tmp_path, path, path)[0].shape == (32, 48, 3)
+
+
+def test_16_bit_planes_are_refused(cli, tmp_path):
+    tifffile.imwrite(path := tmp_path / "in.tif", np.ones((3, 8, 8), np.uint16), photometric="rgb", planarconfig=2)
+    cli("upscale", path, "-o", tmp_path / "out", *BICUBIC).refused("separate planes")
 
 
 def test_an_mpo_holds_both_views(pair, tmp_path):
@@ -133,7 +147,11 @@ def test_bad_images_are_named_and_leave_nothing(cli, pair, tmp_path):
     cli("upscale", tmp_path / "odd.png", "-o", tmp_path / "out", *BICUBIC).refused("odd.png", "two equal views")
     cli("upscale", good, good, "-o", good, *BICUBIC).refused("also an input")
     cli("upscale", good, good, "-o", good / "below", *BICUBIC).refused("Cannot write")
+    for name in ("out.mp4", "out.gif", "out.mpo"):
+        cli("upscale", good, good, "-o", tmp_path / name, *BICUBIC).refused(name, "Name a folder")
     assert files_in(tmp_path) == before
+    wide = save(tmp_path / "wide.png", np.zeros((1, 8200, 3), np.uint8))
+    cli("upscale", wide, "-o", tmp_path / "out.webp", *BICUBIC).refused("Write a .png")
 
 
 def test_a_full_disk_leaves_the_earlier_pair_whole(cli, pair, tmp_path, monkeypatch):
@@ -168,6 +186,15 @@ def test_a_batch_goes_on_past_bad_files_and_resumes(cli, tmp_path):
     assert (second.code, second.json["pairs"], second.json["skipped"]) == (0, 2, 2)
     assert cli("upscale", folder, "-o", out, "--model", "bicubic-x4", "--json").json["pairs"] == 4
     cli("upscale", folder, "-o", folder, *BICUBIC).refused("mix with the inputs")
+
+
+def test_a_batch_never_writes_over_what_its_links_point_at(cli, tmp_path):
+    originals = making.write_pairs(tmp_path / "originals", 1, width=16, height=8)
+    for eye in ("left", "right"):
+        (tmp_path / "chosen" / eye).mkdir(parents=True)
+        (tmp_path / "chosen" / eye / "0.png").symlink_to(originals / eye / "0.png")
+    cli("upscale", tmp_path / "chosen", "-o", originals, *BICUBIC).refused("also an input")
+    cli("upscale", originals, "-o", tmp_path / "out.mp4", *BICUBIC).refused("diffssr stream")
 
 
 def test_shards_cover_a_folder_once(cli, tmp_path):

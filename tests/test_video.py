@@ -62,6 +62,50 @@ def test_uneven_timing_and_sound_are_kept(cli, tmp_path, suffix):
     assert sound(tmp_path / f"out{suffix}") == sound(source)
 
 
+def write_uneven(path, times, last=33, sound=None):
+    """In milliseconds, with the tags of half-width side-by-side HD video."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=30, options={"bf": "0"}, width=64, height=32)
+        codec = stream.codec_context
+        codec.time_base, codec.sample_aspect_ratio = Fraction(1, 1000), Fraction(2)
+        codec.color_primaries = codec.color_trc = 1
+        audio = sound and container.add_stream(sound, rate=8000)
+        packets = []
+        for time, image in zip(times, counting_images(len(times)), strict=True):
+            frame = av.VideoFrame.from_ndarray(image, "rgb24")
+            frame.pts, frame.time_base = time, codec.time_base
+            packets += stream.encode(frame)
+        packets += stream.encode()
+        packets[-1].duration = last
+        container.mux(packets)
+        if audio:
+            frame = av.AudioFrame.from_ndarray(np.zeros((1, 1600), np.int16), "s16", "stereo")
+            frame.sample_rate, frame.pts = 8000, 0
+            container.mux(audio.encode(frame))
+    return path
+
+
+def test_length_pixel_shape_and_colour_tags_are_kept(cli, tmp_path):
+    source = write_uneven(tmp_path / "in.mp4", [0, 33, 100, 110, 500, 533, 1500])
+    assert cli("upscale", source, "-o", tmp_path / "out.mp4", *BICUBIC).code == 0
+    with av.open(str(tmp_path / "out.mp4")) as container:
+        stream = container.streams.video[0]
+        assert container.duration / av.time_base == pytest.approx(1.53, abs=0.04)
+        assert (stream.sample_aspect_ratio, stream.color_primaries, stream.color_trc) == (2, 1, 1)
+
+
+def test_a_last_frame_that_is_held_is_no_cut(cli, tmp_path):
+    source = write_uneven(tmp_path / "in.mkv", [0, 33, 67, 100], last=500)
+    assert cli("stream", source, *BICUBIC, "--json").json["frames"] == 4
+
+
+def test_an_avis_sound_goes_into_mp4(cli, tmp_path):
+    source = write_uneven(tmp_path / "in.avi", [0, 33, 67], sound="pcm_s16le")
+    assert cli("upscale", source, "-o", tmp_path / "out.mp4", *BICUBIC).code == 0
+    with av.open(str(tmp_path / "out.mp4")) as container:
+        assert sum(frame.samples for frame in container.decode(audio=0)) == 800
+
+
 def test_two_videos_pair_by_time(cli, tmp_path):
     images = counting_images(6)
     left = write_video(tmp_path / "l.mkv", images, times=[0, 0.04, 0.08, 0.12, 0.16, 0.2])

@@ -15,7 +15,7 @@ from diffssr.pictures import SUFFIXES, read_pair
 # The left and the right mark: a folder's name, or the end of a file's stem.
 FOLDER_MARKS = (("left", "right"), ("image_2", "image_3"), ("image_02", "image_03"), ("cam0", "cam1"))
 STEM_MARKS = (("l", "r"), ("left", "right"), ("im0", "im1"), ("hr0", "hr1"), ("lr0", "lr1"))
-CONVENTIONS = "left/ and right/ folders, _L and _R names, image_2/ and image_3/, cam0/ and cam1/, or im0 and im1"
+CONVENTIONS = "left/ and right/, _L and _R, left01 and right01, image_2/ and image_3/, cam0/ and cam1/, or im0 and im1"
 
 
 class View(NamedTuple):
@@ -116,6 +116,8 @@ def _stem_mark(relative: Path) -> tuple[str, int, str] | None:
             if match := re.fullmatch(rf"(?:(.*)[-_. ])?{mark}", relative.stem, re.IGNORECASE | re.DOTALL):
                 name = "/".join(filter(None, (*relative.parts[:-1], match[1])))
                 return marks[0], eye, name or "pair"
+    if match := re.fullmatch(r"(?:left|(right))[-_. ]?([0-9].*)", relative.stem, re.IGNORECASE | re.DOTALL):
+        return "left01", int(bool(match[1])), "/".join((*relative.parts[:-1], match[2]))
     return None
 
 

@@ -17,7 +17,7 @@ from diffssr.files import PathLike, existing_file
 from diffssr.images import Pixels
 
 VIDEO_SUFFIXES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
-BT709_TAG, BT601_TAG = 1, 6
+BT709_TAG, UNSPECIFIED_TAG, BT601_TAG = 1, 2, 6
 # libswscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND: its default path darkens by a level and blocks the chroma.
 EXACT = 0x2 | 0x2000 | 0x40000
 
@@ -29,6 +29,9 @@ class Timing:
     rate: Fraction = Fraction(30)
     tick: Fraction = Fraction(1, 90_000)
     bt709: bool = False
+    pixel_aspect: Fraction | None = None  # 2 in half-width side-by-side video
+    primaries: int = UNSPECIFIED_TAG
+    transfer: int = UNSPECIFIED_TAG
 
 
 def frame_pixels(frame: av.VideoFrame) -> Pixels:
@@ -49,8 +52,9 @@ class VideoReader:
             raise DiffssrError(f"{path} holds no video. Is it the right file?")
         self._stream = stream = self._container.streams.video[0]
         rate = stream.guessed_rate or stream.average_rate or Timing.rate
-        bt709 = stream.codec_context.colorspace == BT709_TAG
-        self.timing = Timing(Fraction(rate), Fraction(stream.time_base or Timing.tick), bt709)
+        tick, codec = Fraction(stream.time_base or Timing.tick), stream.codec_context
+        look = codec.colorspace == BT709_TAG, stream.sample_aspect_ratio, codec.color_primaries, codec.color_trc
+        self.timing = Timing(Fraction(rate), tick, *look)
 
     @property
     def frames(self) -> int | None:
@@ -59,23 +63,25 @@ class VideoReader:
 
     def __iter__(self) -> Iterator[tuple[Pixels, float]]:
         """Each frame in RGB, with its time in seconds."""
-        step, time, packets = 1 / float(self.timing.rate), None, 0
+        step, time, packets, end = 1 / float(self.timing.rate), None, 0, 0.0
         with self._explained():
             for packet in self._container.demux(self._stream):
                 packets += packet.size > 0
+                end = max(end, float(((packet.pts or 0) + (packet.duration or 0)) * self.timing.tick))
                 for frame in packet.decode():
                     assert isinstance(frame, av.VideoFrame)
                     ordered = frame.pts is not None and (time is None or frame.time > time)
                     time = frame.time if ordered else 0.0 if time is None else time + step
                     yield frame_pixels(frame), time
-        if time is None or self._is_cut(packets, time + step):
+        if time is None or self._is_cut(packets, max(time + step, end)):
             raise DiffssrError(f"{self.path} is cut short: it ends after {packets} frames. Copy it again.")
 
     def _is_cut(self, packets: int, end: float) -> bool:
         if "matroska" in self._container.format.name:  # which counts no frames, but times each stream
             hours, minutes, seconds = map(float, self._stream.metadata.get("DURATION", "0:0:0").split(":"))
             return hours * 3600 + minutes * 60 + seconds > end + 2 / self.timing.rate
-        # AVI counts the gaps of a varying rate as frames.
+        if self._container.format.name == "avi":  # which counts ticks, and so the gaps of a varying rate too
+            return self._stream.frames * self.timing.tick > end + 0.5 / self.timing.rate
         return packets < self._stream.frames and end * self.timing.rate < self._stream.frames - 0.5
 
     @contextmanager
@@ -101,10 +107,16 @@ class VideoWriter:
         self._container = av.open(str(path.resolve()), "w", container_format(path), container_options=options)
         self._timing, self._last = timing, -1
         self._stream = self._container.add_stream("libx264", rate=timing.rate)
-        self._stream.options = {"crf": "16"} | ({"preset": "ultrafast", "tune": "zerolatency"} if live else {})
+        # With B-frames, MP4 gets the length of uneven footage wrong.
+        self._stream.options = {"crf": "16", "bf": "0"} | (
+            {"preset": "ultrafast", "tune": "zerolatency"} if live else {}
+        )
         codec = self._stream.codec_context
         self._stream.time_base = codec.time_base = timing.tick
         codec.colorspace, codec.color_range = BT709_TAG if timing.bt709 else BT601_TAG, ColorRange.MPEG
+        codec.color_primaries, codec.color_trc = timing.primaries, timing.transfer
+        if timing.pixel_aspect:
+            codec.sample_aspect_ratio = timing.pixel_aspect
         self._sound = _Sound(sound, self._container) if sound else None
 
     def write(self, image: Pixels, time: float) -> None:
@@ -150,6 +162,9 @@ class _Sound:
             self._streams = {track.index: output.add_stream_from_template(track) for track in tracks}
         except ValueError as error:
             raise DiffssrError(f"The sound of {path} does not fit the output ({error}). Write a .mkv.") from error
+        for stream in self._streams.values():
+            if stream.layout.name.endswith(" channels"):  # AVI only counts them, and MP4 wants their places
+                stream.layout = av.AudioLayout(f"{stream.layout.nb_channels}c")
         self._packets = (p for p in self._source.demux(*tracks) if p.dts is not None) if tracks else iter(())
         self._next = next(self._packets, None)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import re
 from collections.abc import Callable, Generator
@@ -35,6 +36,7 @@ class Camera:
     flip: int = 0  # still to be done
     live: bool = True
     finite: bool = False
+    files: tuple[Path, ...] = ()  # that it reads
 
 
 def parse(source: str, capture: Capture, *, both_views: bool) -> Camera | None:
@@ -58,7 +60,8 @@ def parse(source: str, capture: Capture, *, both_views: bool) -> Camera | None:
     if gstreamer.is_pipeline(source) and not _exists(source):
         gstreamer.prepare(source)
         connect = partial(_pipeline, gstreamer.for_capture(source), name, "Try it with gst-launch-1.0.", capture)
-        return Camera(name, connect, size, capture.flip, gstreamer.is_live(source), gstreamer.is_finite(source))
+        live, finite = gstreamer.is_live(source), gstreamer.is_finite(source)
+        return Camera(name, connect, size, capture.flip, live, finite, gstreamer.files(source))
     return None
 
 
@@ -82,7 +85,11 @@ def _pipeline(pipeline: str, name: str, remedy: str, capture: Capture) -> Genera
     try:
         if not device.isOpened():
             raise DiffssrError(f"Cannot open {name}. {remedy}")
-        yield from _shots(device, clock)
+        if gstreamer.is_live(pipeline):
+            yield from _shots(device, clock)
+        else:  # a file arrives as fast as it decodes
+            rate = capture.fps or max(device.get(cv2.CAP_PROP_FPS), 0) or 30
+            yield from _shots(device, itertools.count(0.0, 1 / rate).__next__)
     finally:
         device.release()
 
@@ -123,7 +130,8 @@ def _shots(device: Any, stamp: Callable[[], float]) -> Generator[Shot, None, Non
         time = stamp()
         decoded, image = device.retrieve()
         if decoded:
-            if image.dtype != np.uint8 or image.shape[2:] == (2,):
+            planar = image.ndim == 2 and len(image) > device.get(cv2.CAP_PROP_FRAME_HEIGHT) > 0  # NV12 or I420
+            if image.dtype != np.uint8 or image.shape[2:] == (2,) or planar:
                 raise DiffssrError(
                     "The camera's pixels are not 8-bit BGR or grey. End the pipeline before its appsink."
                 )

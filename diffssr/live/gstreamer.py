@@ -1,4 +1,4 @@
-"""GStreamer pipelines, as OpenCV takes them. Only numbers are ever put into one."""
+"""GStreamer pipelines, as OpenCV reads from them and gst-launch writes to them. Only numbers are ever put into one."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from fractions import Fraction
+from pathlib import Path
 
 import cv2
 
@@ -23,6 +24,7 @@ REMEDIES = {
     "nvv4l2h264enc": "Without a hardware encoder, which an Orin Nano lacks, use x264enc.",
 }
 TO_APPSINK = "videoconvert ! video/x-raw,format=BGR ! appsink sync=false max-buffers=1"
+WORD = r'(?:"(?:\\.|[^"\\])*"|\\.|\S)+'
 
 
 def available() -> bool:
@@ -30,19 +32,29 @@ def available() -> bool:
 
 
 def prepare(pipeline: str) -> None:
-    """Check that a pipeline can be opened at all."""
+    """Check that OpenCV can read from a pipeline at all."""
     if not available():
         raise DiffssrError(
             f"This OpenCV has no GStreamer, which CSI cameras and pipelines need: pip's has none. {MEND}"
         )
-    # OpenCV can wait for ever on a pipeline that lacks an element.
-    elements = re.findall(r"(?:^|!)\s*([a-z]\w*)(?=[\s!]|$)", re.sub(r'"[^"]*"', "", pipeline))
-    for name in elements if shutil.which("gst-inspect-1.0") else ():
-        if subprocess.run(["gst-inspect-1.0", "--exists", name], capture_output=True, check=False).returncode:
-            remedy = REMEDIES.get(name, "Check its spelling, or install its plugin.")
-            raise DiffssrError(f"GStreamer has no `{name}` element here. {remedy}")
+    check_elements(pipeline)  # OpenCV can wait for ever on a pipeline that lacks one
     if redacted(pipeline) != pipeline:  # OpenCV's own warnings would quote the password
         getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+
+
+def check_elements(pipeline: str) -> None:
+    elements = re.findall(r"(?:^|!)\s*([a-z]\w*)(?=[\s!]|$)", re.sub(r'"[^"]*"', "", pipeline))
+    for name in elements if shutil.which("gst-inspect-1.0") else ():
+        # By default --exists also wants GStreamer's own version of a plugin, which NVIDIA's do not have.
+        command = ["gst-inspect-1.0", "--exists", "--atleast-version=0.0", name]
+        if subprocess.run(command, capture_output=True, check=False).returncode:
+            remedy = REMEDIES.get(name, "Check its spelling, or install its plugin.")
+            raise DiffssrError(f"GStreamer has no `{name}` element here. {remedy}")
+
+
+def files(pipeline: str) -> tuple[Path, ...]:
+    """What its `location` properties name."""
+    return tuple(Path(re.sub(r'\\(.)|"', r"\1", word)) for word in re.findall(rf"\blocation=({WORD})", pipeline))
 
 
 def is_pipeline(text: str) -> bool:
@@ -65,8 +77,15 @@ def for_capture(pipeline: str) -> str:
     return pipeline if re.search(r"!\s*appsink\b", pipeline) else f"{pipeline} ! {TO_APPSINK}"
 
 
-def for_output(pipeline: str) -> str:
-    return pipeline if pipeline.lstrip().startswith("appsrc") else f"appsrc ! videoconvert ! {pipeline}"
+def output_command(pipeline: str, size: Size, rate: Fraction) -> list[str]:
+    """Feeds a pipeline RGB frames from standard input. OpenCV's writer would hide a failure, such as a full disk."""
+    stride = 3 * size.width
+    source = (
+        f"fdsrc blocksize={stride * size.height} ! rawvideoparse format=rgb width={size.width} height={size.height} "
+        f"plane-strides=<{stride}> frame-size={stride * size.height} framerate={rate.numerator}/{rate.denominator}"
+    )
+    rest = re.sub(r"^\s*appsrc[^!]*!", "", pipeline)
+    return ["gst-launch-1.0", "--quiet", "--", *re.findall(WORD, f"{source} ! videoconvert ! {rest}")]
 
 
 def csi(sensor: int, capture: Capture, size: Size) -> str:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import logging
 import re
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from itertools import count
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 import av
-import cv2
+import numpy as np
 
-from diffssr.data.video import VideoWriter, container_format
+from diffssr.data.video import VIDEO_SUFFIXES, VideoWriter, container_format
 from diffssr.errors import DiffssrError, redacted
-from diffssr.files import refuse_overwrite, whole_file
+from diffssr.files import refuse_inside, refuse_overwrite, whole_file
+from diffssr.images import Size
 from diffssr.live import gstreamer
 from diffssr.live.frame import Frame
 from diffssr.live.sources import Source
@@ -22,22 +27,38 @@ from diffssr.pictures import Picture, write_pictures
 log = logging.getLogger(__name__)
 
 Write = Callable[[Frame], None]
+DRAIN_SECONDS = 25
 
 
 def is_pipeline_sink(output: str) -> bool:
     return " ! " in output or bool(re.fullmatch(r"[a-z0-9]+sink( .*)?", output))
 
 
+def unused(output: str, source: Source) -> str:
+    """A camera's video gets a number rather than replace an earlier one, which could not be made again."""
+    path = Path(output)
+    if not source.live or is_pipeline_sink(output) or path.suffix.lower() not in VIDEO_SUFFIXES or not path.is_file():
+        return output
+    free = next(name for n in count(1) if not (name := path.with_stem(f"{path.stem}-{n}")).exists())
+    log.warning("%s is kept, and this recording goes to %s.", path, free)
+    return str(free)
+
+
 def open_sink(output: str, source: Source) -> AbstractContextManager[Write]:
     """A name with a suffix is a video, one without is a folder of images, and text with ` ! ` is a pipeline."""
     if is_pipeline_sink(output):
-        gstreamer.prepare(output)
+        if not shutil.which("gst-launch-1.0"):
+            raise DiffssrError("An output pipeline needs gst-launch-1.0. Run `sudo apt install gstreamer1.0-tools`.")
+        gstreamer.check_elements(output)
+        for file in gstreamer.files(output):
+            refuse_overwrite(file, *source.files)
         return _pipeline(output, source)
     path = Path(output)
     refuse_overwrite(path, *source.files)
     if path.suffix and not path.is_dir():
         container_format(path)
         return _video(path, source)
+    refuse_inside(path, *source.files)
     if path.is_file() or (path.is_dir() and any(path.iterdir())):
         raise DiffssrError(f"{path} is not empty, and two recordings would mix. Choose a new folder.")
     return _images(path, source)
@@ -62,7 +83,7 @@ def _video(path: Path, source: Source) -> Iterator[Write]:
 
         def write(frame: Frame) -> None:
             nonlocal start
-            if not writers:  # only now, so that a camera that never starts costs no earlier recording
+            if not writers:  # only now, so that a camera that never starts leaves no file
                 target.parent.mkdir(parents=True, exist_ok=True)
                 writer = VideoWriter(target, source.timing, live=source.live, sound=source.sound)
                 writers.append(opened.enter_context(closing(writer)))
@@ -77,7 +98,8 @@ def _images(folder: Path, source: Source) -> Iterator[Write]:
     def write(frame: Frame) -> None:
         name = f"{frame.sequence:06d}.png"
         views = {folder / "left" / name: frame.pair.left, folder / "right" / name: frame.pair.right}
-        write_pictures({path: Picture(view) for path, view in views.items()}, quick=source.live)
+        grey = frame.pair.is_grey()
+        write_pictures({path: Picture(view, grey=grey) for path, view in views.items()}, quick=source.live)
         with _written(folder), (folder / "timestamps.csv").open("a") as times:
             header = "" if times.tell() else "sequence,left_time,right_time\n"
             times.write(f"{header}{frame.sequence},{frame.left_time:.6f},{frame.right_time:.6f}\n")
@@ -87,19 +109,38 @@ def _images(folder: Path, source: Source) -> Iterator[Write]:
 
 @contextmanager
 def _pipeline(pipeline: str, source: Source) -> Iterator[Write]:
-    writer = cv2.VideoWriter()
+    started: list[Popen[bytes]] = []
 
     def write(frame: Frame) -> None:
-        image = source.capture.layout.join(frame.pair)
-        size, rate = image.shape[1::-1], float(source.timing.rate)
-        if not (writer.isOpened() or writer.open(gstreamer.for_output(pipeline), cv2.CAP_GSTREAMER, 0, rate, size)):
+        image = np.ascontiguousarray(source.capture.layout.join(frame.pair))
+        if not started:
+            command = gstreamer.output_command(pipeline, Size(*image.shape[1::-1]), source.timing.rate)
+            # Its own session keeps Ctrl-C away: it ends with its input, and so finishes its files.
+            started.append(Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=errors, start_new_session=True))
+        assert started[0].stdin is not None
+        started[0].stdin.write(image.data)
+        started[0].stdin.flush()
+
+    with tempfile.TemporaryFile("w+", errors="replace") as errors:
+        broken = False
+        try:
+            yield write
+        except BrokenPipeError:
+            broken = True
+        finally:
+            codes = [_finish(process) for process in started]
+        if broken or any(codes):
+            errors.seek(0)
+            cause = next((line for line in errors if line.startswith(("ERROR", "WARNING"))), "it stopped").strip()
             raise DiffssrError(
-                f"Cannot open the output {redacted(pipeline)}. Try it with gst-launch-1.0. "
+                f"The output {redacted(pipeline)} failed ({redacted(cause)}). Try it with gst-launch-1.0. "
                 "An Orin Nano has no hardware encoder: use x264enc there."
             )
-        writer.write(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
 
+
+def _finish(process: Popen[bytes]) -> int:
     try:
-        yield write
-    finally:
-        writer.release()
+        process.communicate(timeout=DRAIN_SECONDS)
+    except TimeoutExpired:
+        process.kill()
+    return process.wait()

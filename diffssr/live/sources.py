@@ -87,6 +87,7 @@ class CameraSource(Source):
     def __init__(self, cameras: list[Camera], capture: Capture) -> None:
         super().__init__(" and ".join(c.name for c in cameras), capture, live=any(c.live for c in cameras))
         self._cameras, self._pairing = cameras, threading.Lock()
+        self.files = [file for camera in cameras for file in camera.files]
 
     def _jobs(self) -> list[Callable[[], None]]:
         if len(self._cameras) == 2 and not self.live:

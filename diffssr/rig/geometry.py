@@ -15,6 +15,7 @@ from diffssr.images import Size
 log = logging.getLogger(__name__)
 
 Matrix = NDArray[Any]  # of float64
+CROSSED = "The rig's first camera is the one on the right. Give the views left first, or add --swap."
 
 
 class RigError(ValueError):
@@ -88,7 +89,7 @@ def rectified(left: Lens, right: Lens, rotation: Matrix, shift: Matrix, size: Si
     if left.fisheye != right.fisheye:
         raise RigError("one lens is a fisheye and the other is not")
     if shift[0] > 0:
-        log.warning("The rig's first camera is the one on the right. Give the views left first, or add --swap.")
+        log.warning(CROSSED)
         left, right, rotation, shift = right, left, rotation.T, -rotation.T @ shift
     given = (left.matrix, left.distortion, right.matrix, right.distortion, size, rotation, shift.reshape(3, 1))
     if left.fisheye:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,20 @@ import yaml
 
 from diffssr.files import whole_file
 from diffssr.images import Size
-from diffssr.rig.geometry import Camera, Lens, Matrix, Rig, RigError, check_size, intrinsics, numbers, rectified
+from diffssr.rig.geometry import (
+    CROSSED,
+    Camera,
+    Lens,
+    Matrix,
+    Rig,
+    RigError,
+    check_size,
+    intrinsics,
+    numbers,
+    rectified,
+)
+
+log = logging.getLogger(__name__)
 
 IS_FISHEYE = {
     **dict.fromkeys(("plumb_bob", "rational_polynomial", "radtan", "radial-tangential", "none"), False),
@@ -93,6 +107,10 @@ def _ros(files: list[Any], size: Size) -> Rig:
         raise RigError(
             "there is no baseline between its two projection matrices: calibrate the cameras as a stereo pair"
         )
+    if right.projection[0, 3] == 0:
+        log.warning(CROSSED)
+    right.projection[0, 3] -= left.projection[0, 3]
+    left.projection[0, 3] = 0
     return Rig(left, right, size)
 
 
