@@ -16,7 +16,7 @@ import numpy as np
 from diffssr.artifacts import has_host, kind_of, open_weights, original_weights, spec_of
 from diffssr.data.samples import sample_pair
 from diffssr.engines import cache, library
-from diffssr.engines.runner import TensorRtRunner
+from diffssr.engines.runner import TensorRtRunner, read_engine
 from diffssr.errors import DiffssrError, needs_host
 from diffssr.evaluation.timing import timed
 from diffssr.files import PathLike, sha256
@@ -63,8 +63,12 @@ def benchmark(
     seconds: float = 15,
     compile: bool = True,
     strip: int | None = None,
+    unfused: bool | None = None,
 ) -> Benchmark:
-    """Time eager PyTorch, torch.compile, the as-written graph and ours, each for `runs` or for `seconds`."""
+    """Time eager PyTorch, torch.compile, the as-written graph and ours, each for `runs` or for `seconds`.
+
+    The `paper` network's as-written graph takes minutes to export, so it is timed only with `unfused=True`.
+    """
     kind = kind_of(model)
     if kind == "bicubic" or runs < 1:
         raise DiffssrError("Give a network, a graph, an engine or a bundle to time, and --runs of 1 or more.")
@@ -82,7 +86,7 @@ def benchmark(
         if compile:
             openers["torch.compile"] = partial(_pytorch, weights, True)
     with tempfile.TemporaryDirectory() as scratch:
-        for name, graph in _graphs(model, weights if kind == "weights" else None, wanted, Path(scratch)):
+        for name, graph in _graphs(model, weights if kind == "weights" else None, wanted, Path(scratch), unfused):
             if kind != "engine":
                 openers[f"{name}, ONNX Runtime"] = partial(_onnxruntime, graph)
             openers[f"{name}, TensorRT"] = partial(_tensorrt, graph)
@@ -91,11 +95,13 @@ def benchmark(
     return Benchmark(str(wanted), describe(), rows)
 
 
-def _graphs(model: PathLike, weights: Checkpoint | None, size: Size, scratch: Path) -> Iterator[tuple[str, Path]]:
+def _graphs(
+    model: PathLike, weights: Checkpoint | None, size: Size, scratch: Path, unfused: bool | None
+) -> Iterator[tuple[str, Path]]:
     if weights:
         from diffssr.deploy import write_graphs
 
-        yield from ((name, scratch / f"{name}.onnx") for name in write_graphs(scratch, weights, size, None))
+        yield from ((name, scratch / f"{name}.onnx") for name in write_graphs(scratch, weights, size, unfused))
     elif kind_of(model) == "bundle":
         bundle = read_bundle(model)
         yield from ((name, bundle.graph_path(name)) for name in bundle.graphs)
@@ -139,5 +145,7 @@ def _tensorrt(path: Path, opened: ExitStack, pair: StereoPair) -> Any:
         raise DiffssrError(cause)
     if kind_of(path) == "graph":
         path, _ = opened.enter_context(cache.built(path, sha256(path)))
+    if read_engine(path).status == "failed":
+        raise DiffssrError("the engine failed its check")
     runner = opened.enter_context(TensorRtRunner(path))
     return runner.backend, partial(runner, pair), partial(runner.run, copies=False)

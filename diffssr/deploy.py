@@ -91,10 +91,10 @@ def deploy_bundle(
         if cause := library.why_no_engine():
             warnings.append(f"No engine ran, as {cause}. The device builds and checks its own on first use.")
         else:
-            best = cache.best_engine(bundle)
             ran = (name for name in graphs if any(c.name == f"{name} engine" and c.psnr for c in checks))
             latencies = {name: cache.checked_engine(bundle, name).info.latency_ms for name in ran}
-            log.info("This machine will use the %s engine.", best.variant)
+            if any(check.name.endswith(" engine") and check.status == "passed" for check in checks):
+                log.info("This machine will use the %s engine.", cache.best_engine(bundle).variant)
         notes = {"checks": [asdict(check) for check in checks], "warnings": warnings, "latency_ms": latencies}
         bundles.write_manifest(folder, graphs, notes)
         write_report(bundle, cases[0][0], checks, costs, latencies, selection, warnings)

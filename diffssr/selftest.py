@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from diffssr.artifacts import has_host, kind_of
+from diffssr.artifacts import has_host, kind_of, original_weights, spec_of
 from diffssr.bench import benchmark
 from diffssr.build import build_engine
 from diffssr.data.samples import sample_pair
@@ -56,45 +56,40 @@ def check_hardware(
     refuse_overwrite(output, model, data)
     if kind_of(model) == "weights" and not has_host():
         model = shipped.bundles(str(model)).get(size, model)
-    is_bundle = kind_of(model) == "bundle"
+    is_bundle, has_gpu = kind_of(model) == "bundle", library.why_no_engine() is None
+    if is_bundle and data is not None and original_weights(spec_of(model).origin) is None:
+        log.warning("--data needs PyTorch and the weights, so the bundle's stored outputs serve instead.")
+        data = None
 
-    def attempt(name: str, action: Callable[[], Any]) -> None:
+    def attempt(name: str, action: Callable[[], Any], needs: Path | None = None) -> None:
+        if needs and not needs.exists():
+            steps.append(Step(name, "skipped", f"There is no {needs.name}: see the steps before."))
+            return
         log.info("%s.", name)
         try:
             steps.append(Step(name, "done", action()))
         except Exception as error:  # finding what breaks on this hardware is the purpose
-            skipped = isinstance(error, DiffssrError) and not isinstance(error, CheckError)
+            lacking = isinstance(error, DiffssrError) and not isinstance(error, CheckError)
+            skipped = lacking and not (needs and has_gpu)  # with its file and a GPU, a step lacks nothing
             steps.append(Step(name, "skipped" if skipped else "failed", str(error) or repr(error)))
 
     with whole_file(output) as draft, tempfile.TemporaryDirectory() as scratch:
         for precision in PRECISIONS:
             graph, engine = Path(scratch, f"{precision}.onnx"), Path(scratch, f"{precision}.engine")
             attempt(f"{precision} graph", partial(_graph, model, size, data, graph))
-            attempt(f"{precision} build", partial(_build, graph, engine))
+            attempt(f"{precision} build", partial(_build, graph, engine), graph)
             if not is_bundle:
-                attempt(f"{precision} parity", partial(_parity, engine, data))
-            attempt(f"{precision} runners", partial(_compare_runners, engine))
-            attempt(f"{precision} latency", partial(_latency, engine, seconds))
+                attempt(f"{precision} parity", partial(_parity, engine, data), engine)
+            attempt(f"{precision} runners", partial(_compare_runners, engine), engine)
+            attempt(f"{precision} latency", partial(_latency, engine, seconds), engine)
         if is_bundle:
-            attempt("parity", partial(_parity, Path(model), data))
-        attempt(
-            "side by side",
-            lambda: asdict(
-                benchmark(
-                    model, size=None if is_bundle else size, seconds=seconds, compile=library.why_no_engine() is None
-                )
-            ),
-        )
+            attempt("parity", partial(_parity, Path(model), data), Path(model))
+        timings = partial(benchmark, model, size=None if is_bundle else size, seconds=seconds, compile=has_gpu)
+        attempt("side by side", lambda: asdict(timings()))
         draft.write_text(
             json.dumps({"machine": describe(), "steps": [asdict(step) for step in steps]}, indent=2) + "\n"
         )
     return steps
-
-
-def _made(path: Path) -> Path:
-    if not path.exists():
-        raise DiffssrError(f"There is no {path.name}: see the steps before.")
-    return path
 
 
 def _graph(model: PathLike, size: Size, data: PathLike | None, graph: Path) -> str:
@@ -109,16 +104,16 @@ def _graph(model: PathLike, size: Size, data: PathLike | None, graph: Path) -> s
         return "exported"
     if data is None:
         raise DiffssrError("INT8 needs pictures to calibrate on. Give --data.")
-    return f"{calibrate_onnx(_made(graph.with_stem('fp16')), data, graph).weight_share:.0%} of the weights in INT8"
+    return f"{calibrate_onnx(graph.with_stem('fp16'), data, graph).weight_share:.0%} of the weights in INT8"
 
 
 def _build(graph: Path, engine: Path) -> str:
-    return str(build_engine(_made(graph), engine)[1].target)
+    return str(build_engine(graph, engine)[1].target)
 
 
 def _parity(artifact: Path, data: PathLike | None) -> Any:
     library.local_target()
-    verdict = verify_artifact(_made(artifact), data=data)
+    verdict = verify_artifact(artifact, data=data)
     checks = [asdict(check) for check in verdict.checks]
     if not verdict.passed:
         raise CheckError(json.dumps(checks))
@@ -126,12 +121,14 @@ def _parity(artifact: Path, data: PathLike | None) -> Any:
 
 
 def _latency(engine: Path, seconds: float) -> Any:
-    return asdict(benchmark(_made(engine), seconds=seconds).rows[-1])
+    if (row := benchmark(engine, seconds=seconds).rows[-1]).skipped:
+        raise DiffssrError(row.skipped)
+    return asdict(row)
 
 
 def _compare_runners(engine: Path) -> str:
     """One engine and one input must give the same bytes through our runner and through Polygraphy's."""
-    with TensorRtRunner(_made(engine)) as runner:
+    with TensorRtRunner(engine) as runner:
         tensor = runner.encode(fill(sample_pair(), runner.spec.size))
         runner.infer(255 - tensor)  # so that a stale buffer in the CUDA graph would show
         ours = runner.infer(tensor)

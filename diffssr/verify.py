@@ -72,11 +72,12 @@ def verify_artifact(
             import diffssr.model.checkpoint  # noqa: F401
         raise DiffssrError(f"{spec.origin.model}, from which {artifact} was made, is gone or changed. Give --against.")
     cases = pytorch_cases(weights, spec, footage)
+    own = weights.origin.fingerprint == spec.origin.fingerprint and strip is None
     if bundle:
-        return Verdict(verify_bundle(bundle, cases))
+        return Verdict(verify_bundle(bundle, cases, own=own))
     with TensorRtRunner(path) if kind == "engine" else open_graph(path) as runner:
         parity = compare(path.name, runner, cases)
-    if kind == "engine" and weights.origin.fingerprint == spec.origin.fingerprint and strip is None:
+    if kind == "engine" and own:
         replace(read_engine(path), status=parity.status, psnr=parity.psnr).save(path)
     return Verdict([parity])
 
@@ -89,8 +90,11 @@ def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None)
     return make_cases(checked_scenes(footage), spec.size, spec.scale, TorchRunner(weights.network, "cpu").infer)
 
 
-def verify_bundle(bundle: Bundle, cases: list[list[Case]] | None) -> list[Parity]:
-    """Each graph on the CPU where the host extra is here, and each engine where a GPU is."""
+def verify_bundle(bundle: Bundle, cases: list[list[Case]] | None, *, own: bool = True) -> list[Parity]:
+    """Each graph on the CPU where the host extra is here, and each engine where a GPU is.
+
+    The cache keeps an engine's result, provided that the cases come from the bundle's `own` weights.
+    """
     checks, cause, reference = [], library.why_no_engine(), bundle.reference()
     for variant in bundle.graphs:
         graph = bundle.graph_path(variant)
@@ -100,10 +104,9 @@ def verify_bundle(bundle: Bundle, cases: list[list[Case]] | None) -> list[Parity
                     compare(graph.name, runner, cases) if cases else _against_stored(graph.name, runner, reference)
                 )
         if cause is None:
-            checks.append(_engine(bundle, variant, cases))
-    if cause:
-        checks += [not_run(engine, cause) for engine in sorted(bundle.folder.glob("*.engine"))]
-    return checks
+            checks.append(_engine(bundle, variant, cases, own=own))
+    unrun = cause or "this machine builds its own; give this file to `diffssr verify` to run it"
+    return checks + [not_run(engine, unrun) for engine in sorted(bundle.folder.glob("*.engine"))]
 
 
 def open_graph(path: Path, no_engine: str | None = None) -> GraphRunner:
@@ -124,7 +127,7 @@ def _weights(spec: GraphSpec, against: PathLike | None, strip: int | None) -> Ch
     return open_weights(against, "Comparing with PyTorch", spec.origin.strip if strip is None else strip)
 
 
-def _engine(bundle: Bundle, variant: str, cases: list[list[Case]] | None) -> Parity:
+def _engine(bundle: Bundle, variant: str, cases: list[list[Case]] | None, *, own: bool) -> Parity:
     name = f"{variant} engine"
     try:
         engine = cache.checked_engine(bundle, variant)
@@ -134,7 +137,11 @@ def _engine(bundle: Bundle, variant: str, cases: list[list[Case]] | None) -> Par
         )
     with TensorRtRunner(engine.path) as runner:
         parity = _against_stored(name, runner, bundle.reference())
-        return compare(name, runner, cases) if cases and parity.status == "passed" else parity
+        if cases and parity.status == "passed":
+            parity = compare(name, runner, cases)
+    if own and parity.status != engine.info.status and (cases or parity.status == "failed"):
+        replace(engine.info, status=parity.status, psnr=parity.psnr or 0).save(engine.path)
+    return parity
 
 
 def _against_stored(name: str, runner: GraphRunner, reference: Reference) -> Parity:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from diffssr.engines import builder, library
+from diffssr.engines import builder, cuda, library
 from diffssr.engines.runner import TensorRtRunner, read_engine
 from diffssr.errors import CheckError, DiffssrError
 from diffssr.evaluation.parity import reference_psnr, required_psnr
@@ -52,7 +52,13 @@ def checked_engine(bundle: Bundle, variant: str) -> CachedEngine:
     graph = bundle.graph_path(variant)
     with built(graph, bundle.hashes[graph.name]) as (path, info):
         if info.latency_ms is None and info.status != "failed":
-            info = _check(bundle, path, info)
+            try:
+                info = _check(bundle, path, info)
+            except cuda.CudaError as error:
+                if not cuda.caused_by_kernel(error):
+                    raise
+                replace(info, status="failed", psnr=0).save(path)
+                raise CheckError(f"The {variant} engine faulted, and the next start passes it over. {error}") from error
             info.save(path)
     return CachedEngine(variant, path, info)
 
@@ -91,8 +97,8 @@ def _passing(bundle: Bundle, variant: str) -> CachedEngine:
     engine = checked_engine(bundle, variant)
     if engine.info.status != "passed":
         raise CheckError(
-            f"The {variant} engine is {engine.info.psnr:.1f} dB from its reference and needs "
-            f"{required_psnr(engine.info.graph):.0f}: {engine.info.target} computes it wrongly. "
+            f"The {variant} engine failed its check, at {engine.info.psnr:.1f} dB from its reference: "
+            f"{engine.info.target} computes it wrongly. "
             f"Use another variant or TensorRT version. To build it again, delete {engine.path}."
         )
     return engine

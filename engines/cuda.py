@@ -16,11 +16,22 @@ class CudaError(DiffssrError):
     pass
 
 
+class KernelError(CudaError):
+    """An engine's own work faulted. Every later call in the process fails too."""
+
+
+def caused_by_kernel(error: BaseException | None) -> bool:
+    """The clean-up after a fault raises errors of its own."""
+    return error is not None and (isinstance(error, KernelError) or caused_by_kernel(error.__context__))
+
+
 def call(name: str, *arguments: Any) -> Any:
     """Call the driver, which returns its status ahead of any results."""
     status, *results = getattr(driver, name)(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise CudaError(f"{name} failed with {status.name}. Close other GPU programs, and run `diffssr doctor`.")
+        ran = name in ("cuGraphLaunch", "cuStreamSynchronize") and status != driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        kind = KernelError if ran else CudaError
+        raise kind(f"{name} failed with {status.name}. Close other GPU programs, and run `diffssr doctor`.")
     return results[0] if len(results) == 1 else results
 
 

@@ -23,6 +23,7 @@ class FakeGpu:
     def __init__(self, monkeypatch):
         self.name, self.sm, self.free_memory = "Fake Orin", 87, 8 * 10**9
         self.wrong, self.slow, self.can_capture = set(), set(), True  # `wrong` and `slow` hold variants
+        self.faulty = set()  # variants whose kernels fault
         self.calls, self.builds, self.arguments = Counter(), [], {}
         self.memory, self.queue, self.recording, self.depth, self.alive = {}, [], None, 0, Counter()
         self.trt = ModuleType("tensorrt")
@@ -69,8 +70,8 @@ class FakeGpu:
             assert len(self.memory[a[0]]) == len(self.memory[a[1]]) == a[2]
             self.submit(lambda: ctypes.memmove(*a[:3]))
         elif name == "cuStreamSynchronize":
-            while self.queue:
-                self.queue.pop(0)()
+            if FAULT in [self.queue.pop(0)() for _ in list(self.queue)]:
+                return driver.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
         elif name == "cuStreamBeginCapture":
             self.recording = []
         elif name == "cuStreamEndCapture":
@@ -97,6 +98,7 @@ class FakeGpu:
         return len(self.memory) + self.depth + sum(map(abs, self.alive.values()))
 
 
+FAULT = object()
 OWNERSHIP = {
     "cuDevicePrimaryCtxRetain": {"context": 1},
     "cuDevicePrimaryCtxRelease": {"context": -1},
@@ -146,8 +148,11 @@ class Engine:
         return True
 
     def execute(self):
+        if self.variant in self.gpu.faulty:
+            return FAULT
         source = self.view("stereo")
         if (key := source.tobytes()) not in self.known:  # so that `slow` alone decides the timings
             self.known[key] = self.session.run(None, {"stereo": source})[0]
         time.sleep(0.03 if self.variant in self.gpu.slow else 0)
         self.view("upscaled")[:] = self.known[key][::-1] if self.variant in self.gpu.wrong else self.known[key]
+        return None

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from cuda.bindings import driver
 
-from diffssr import CheckError, DiffssrError, build_engine, load_runner, machine, open_stream
+from diffssr import CheckError, DiffssrError, build_engine, check_hardware, load_runner, machine, open_stream
 from diffssr.engines import cache
 from diffssr.engines.runner import TensorRtRunner
 from diffssr.evaluation.metrics import pair_psnr
@@ -102,6 +102,30 @@ def test_a_wrong_engine_is_never_used(gpu, bundle, cli, drawn, tmp_path):
         load_runner(bundle)
 
 
+def test_an_engine_that_faults_is_passed_over_from_then_on(gpu, bundle, cli):
+    gpu.faulty = {"int8", "fp16"}
+    assert "engine faulted" in cli("build", bundle).err
+    gpu.faulty = set()
+    assert cache.best_engine(read_bundle(bundle)).variant == "unfused"
+    rows = cli("bench", bundle, "--runs", 1, "--no-compile", "--json").json["rows"]
+    assert [row["name"] for row in rows if row["skipped"]] == ["int8, TensorRT", "fp16, TensorRT"]
+
+
+def test_verify_retires_a_bundles_engine_but_not_for_other_weights(gpu, bundle, cli, drawn):
+    assert cli("verify", bundle, "--against", "cam-x2", "--data", drawn).code == 1
+    assert build_engine(bundle, variant="fp16")[1].status == "passed"
+    gpu.wrong = {"fp16"}
+    assert cli("verify", bundle, "--data", drawn).code == 1
+    with pytest.raises(CheckError, match="failed its check"):
+        build_engine(bundle, variant="fp16")
+
+
+def test_a_host_whose_gpu_cannot_build_still_deploys(gpu, cli, tmp_path):
+    gpu.free_memory = 10**8
+    result = cli("deploy", "--size", "32x16", "--no-unfused", "-o", tmp_path / "bundle", "--json")
+    assert read_bundle(tmp_path / "bundle").graphs and "GB is free" in str(result.json["warnings"])
+
+
 def test_two_users_of_the_cache_share_one_build_and_a_broken_entry_is_rebuilt(gpu, bundle):
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda _: build_engine(bundle, variant="fp16")[0], range(2))
@@ -190,20 +214,23 @@ def test_a_named_precision_is_never_replaced(graph):
             load_runner(model, variant="int8", **options)
 
 
-def test_selftest_goes_on_past_what_cannot_run(gpu, bundle, cli, tmp_path, monkeypatch):
+def test_selftest_goes_on_past_what_cannot_run(gpu, bundle, cli, drawn, tmp_path, monkeypatch):
     def polygraphy(job, failure, *, rtx, engine, arrays):
         with TensorRtRunner(Path(engine)) as runner:
             np.save(arrays, runner.infer(np.load(arrays)) ^ ("int8" in engine))
 
     monkeypatch.setattr("diffssr.engines.polygraphy_job.run", polygraphy)
     monkeypatch.setattr("diffssr.artifacts.has_host", lambda: False)
-    assert cli("selftest", bundle, "-o", tmp_path / "r.json", "--seconds", 0.01).code == 1
+    assert cli("selftest", bundle, "-o", tmp_path / "r.json", "--seconds", 0.01, "--data", drawn).code == 1
     report = json.loads((tmp_path / "r.json").read_text())
     steps = {step["name"]: step for step in report["steps"]}
     assert "Fake Orin" in report["machine"]["gpu"] and "no fp32 graph" in steps["fp32 graph"]["result"]
     assert [steps[f"{p} runners"]["status"] for p in ("fp32", "fp16", "int8")] == ["skipped", "done", "failed"]
     assert steps["parity"]["status"] == steps["side by side"]["status"] == "done"
     assert steps["fp16 latency"]["result"]["bare_p99"] > 0
+    gpu.faulty = {"fp16"}
+    steps = {step.name: step.status for step in check_hardware(bundle, output=tmp_path / "r.json", seconds=0.01)}
+    assert steps["fp16 runners"] == steps["fp16 latency"] == steps["parity"] == "failed"
 
 
 def test_doctor_reads_a_jetson(gpu, cli, tmp_path, monkeypatch):

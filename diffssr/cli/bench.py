@@ -16,11 +16,14 @@ def command(
     runs: Annotated[int, Option(help="The most runs in one measurement.")] = 200,
     seconds: o.Seconds = 15,
     compile: Annotated[bool, Option(help="Include torch.compile.")] = True,
+    unfused: Annotated[bool | None, Option(help="Include the as-written graph. Default: not for `paper`.")] = None,
     strip: o.Strip = None,
     as_json: o.Json = False,
 ) -> None:
     """Measure the latency of every backend that is here, side by side."""
-    result = diffssr.benchmark(model, size=size, runs=runs, seconds=seconds, compile=compile, strip=strip)
+    result = diffssr.benchmark(
+        model, size=size, runs=runs, seconds=seconds, compile=compile, strip=strip, unfused=unfused
+    )
     head = (f"ms at {result.size}", "backend", "runs", "p50", "p99", "p50, no copies", "p99, no copies")
     rows = ((r.name, r.backend, r.runs, r.p50, r.p99, r.bare_p50, r.bare_p99) for r in result.rows if not r.skipped)
     skipped = (f"{row.name} did not run: {row.skipped}" for row in result.rows if row.skipped)

@@ -11,6 +11,8 @@ python=/usr/bin/python3
     exit 2
 }
 "$python" -m venv --system-site-packages "$venv"
+# Ubuntu 22.04's pip would build with the system's setuptools, which cannot read pyproject.toml.
+"$venv/bin/python" -m pip install --quiet 'pip>=23'
 "$venv/bin/python" -m pip install --quiet --no-deps "$checkout"
 
 # Every base dependency but OpenCV, with numpy held where the system's OpenCV needs it.
