@@ -179,6 +179,15 @@ def test_damaged_pairs_also_get_exact_copies_and_even_blanks(sources):
     assert any(map(np.array_equal, first, second)) and any(np.ptp(view) == 0 for view in second)
 
 
+def test_sunlight_burns_out_the_truth_before_it_is_shrunk(sources):
+    plain, lit = (
+        Batches(sources.training, replace(RECIPES["rt"], decoys=0, sunlit=share, patch=Size(32, 16), batch=20), 2)[0]
+        for share in (0, 1)
+    )
+    assert np.mean(lit.truth == 1) > np.mean(plain.truth == 1) + 0.05
+    assert lit.small.mean() == pytest.approx(lit.truth.mean(), abs=0.005)
+
+
 def test_the_match_loss_is_least_at_the_true_match():
     first = 5 * torch.eye(16).reshape(1, 2, 8, 16)
     descriptors = torch.cat([first, first.roll((1, 2), (1, 2))])

@@ -31,6 +31,15 @@ def crop_size(recipe: Recipe, scale: int) -> Size:
     return Size(*((side + 2 * margin(recipe)) * scale for side in recipe.patch))
 
 
+def _sunlit(views: Pixels, rng: np.random.Generator) -> Pixels:
+    """Indoor sets have no deep shade or clipped sky. Stretch the levels until some of the crop burns out."""
+    sample = views[0, ::4, ::4]
+    black, white = np.quantile(sample, (0.02, rng.uniform(0.6, 1))) * (rng.uniform(0, 0.8), 1)
+    gain = min(255 / max(white - black, 1), 3)
+    levels: Pixels = ((np.arange(256) - black) * gain).round().clip(0, 255).astype(np.uint8)
+    return levels[views]
+
+
 class Batches(Dataset[Batch]):
     def __init__(self, sources: list[Source], recipe: Recipe, scale: int, rank: int = 0) -> None:
         self._sources, self._recipe, self._scale, self._rank = sources, recipe, scale, rank
@@ -49,6 +58,8 @@ class Batches(Dataset[Batch]):
     def _sample(self, rng: np.random.Generator) -> tuple[Pixels, Pixels, Floats]:
         scale, cut = self._scale, margin(self._recipe)
         truth, across = self._crop(rng)
+        if self._recipe.sunlit and rng.random() < self._recipe.sunlit:
+            truth = _sunlit(truth, rng)
         kind = 0.0
         if rng.random() < self._recipe.decoys:  # a covered lens must do no harm
             kind, across = rng.random(), np.full_like(across, np.nan)

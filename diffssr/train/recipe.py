@@ -24,6 +24,7 @@ class Recipe:
     match_weight: float = 4e-4  # of the loss that holds SSCAM to SGBM's disparity
     decoys: float = 0.08  # share of pairs whose other view is unrelated, blank or the same picture
     damaged: float = 0  # share of pairs with a camera's faults
+    sunlit: float = 0  # share of pairs given hard contrast and burnt-out highlights
     mixup: float = 0  # share of batches blended with themselves
     seed: int = 0
 
@@ -32,6 +33,8 @@ class Recipe:
             raise DiffssrError(
                 "Steps, batch, learning rate and --charbonnier must be positive, and the seed 0 or more."
             )
+        if not 0 <= self.sunlit <= 1:
+            raise DiffssrError("--sunlit is a share of the pairs. Give 0 to 1.")
 
     def rate(self, step: int) -> float:
         """The learning rate: a warm-up of 100 steps, then the decay."""

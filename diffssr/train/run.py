@@ -47,6 +47,7 @@ def train_model(
     patch: str | tuple[int, int] | None = None,
     learning_rate: float | None = None,
     charbonnier: float | None = None,
+    sunlit: float = 0,
     seed: int = 0,
     strip: int | None = None,
     differential: bool = True,
@@ -68,7 +69,7 @@ def train_model(
     start = None if source is None else checkpoint.load(source, strip)
     config, family = _shape(str(model), start, strip, differential)
     chosen: dict[str, Any] = {"steps": steps, "batch": batch, "learning_rate": learning_rate, "seed": seed}
-    chosen |= {"charbonnier": charbonnier, "patch": None if patch is None else Size.of(patch)}
+    chosen |= {"charbonnier": charbonnier, "sunlit": sunlit, "patch": None if patch is None else Size.of(patch)}
     recipe = replace(RECIPES[family], **{name: value for name, value in chosen.items() if value is not None})
 
     with loop.process_group() as device:
