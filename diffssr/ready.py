@@ -20,14 +20,15 @@ SIZES = (Size(640, 360), Size(672, 376), Size(640, 480))
 
 
 def drawn_pair() -> StereoPair:
-    """Discs at many depths. A drawn scene, so that the wheel carries nobody's photograph."""
+    """Rings at many depths, fine enough that a wrong attention shows. Drawn, so that the wheel carries no photo."""
     rng, (width, height) = np.random.default_rng(0), (2 * side for side in TILE)
     views = np.full((2, height, width, 3), 128, np.uint8)
     for nearness in np.linspace(0, 1, 900):
         x, y, radius = rng.uniform(0, width), rng.uniform(0, height), 3 + 40 * rng.random() ** 4
         colour = (rng.uniform(0, 255) + rng.normal(0, 30, 3)).clip(0, 255).tolist()
         for view, shift in zip(views, (0, 40 * nearness), strict=True):
-            cv2.circle(view, (round(16 * (x - shift)), round(16 * y)), round(16 * radius), colour, -1, cv2.LINE_AA, 4)
+            for ring in np.arange(radius, 0, -7):
+                cv2.circle(view, (round(16 * (x - shift)), round(16 * y)), round(16 * ring), colour, 1, cv2.LINE_AA, 4)
     return shrink(StereoPair(*views), 2)
 
 

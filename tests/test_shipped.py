@@ -52,5 +52,18 @@ def test_ready_bundles_match_the_weights(name):
     )
 
 
+@pytest.mark.parametrize("name", ready.MODELS)
+@pytest.mark.parametrize("attention", ["window", "sscam"])
+def test_a_ready_bundles_tile_shows_a_miscompiled_attention(name, attention):
+    network, (size, folder) = checkpoint.load(name).network, min(shipped.bundles(name).items())
+    layer, reference = network.dcals[0], read_bundle(folder).reference()
+    if attention == "window":
+        layer.attn.qkv.weight.data[: network.config.channels] = layer.attn.position_table.data[:] = 0
+    else:
+        layer.sscam.descriptor.log_temperature.data.fill_(-30)
+    output = output_crops(TorchRunner(network, "cpu")(reference.input(size)))
+    assert psnr(output, reference.outputs["pytorch"]) < 53
+
+
 def large_constants(model):
     return sorted(tensor.raw_data for tensor in model.graph.initializer if len(tensor.raw_data) > 1000)
