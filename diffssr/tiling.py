@@ -8,6 +8,7 @@ disparity range then serves both.
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from itertools import pairwise
 
 import numpy as np
@@ -18,18 +19,21 @@ from diffssr.spec.runner import Runner
 
 MAX_DISPARITY = 96
 MARGIN = 8  # what a tile's border spoils
+GRID = 16  # tiles start on it, so that their windows and strips lie where the whole picture's do
 
 
-def _overlap(tile: int, reach: int) -> int:
-    """Capped, or a tile narrower than the disparity would never advance."""
-    return min(2 * MARGIN + reach, 3 * tile // 4)
+def _starts(length: int, tile: int, reach: int) -> list[int]:
+    """Evenly spread. The last tile may hang over the edge by less than the grid."""
+    step = tile - min(2 * MARGIN + reach, 3 * tile // 4)  # capped, or a tile under the disparity would never advance
+    grid = GRID if step >= GRID else 1
+    last = math.ceil(max(length - tile, 0) / grid)
+    steps = math.ceil(last / (step // grid))
+    return [i * last // max(steps, 1) * grid for i in range(steps + 1)]
 
 
 def spans(length: int, tile: int, reach: int = 0) -> list[tuple[int, slice, slice]]:
     """Along one axis: each tile's start, and the parts of the left and the right view that it gives."""
-    count = 1 if length <= tile else math.ceil((length - tile) / (tile - _overlap(tile, reach))) + 1
-    starts = [i * max(length - tile, 0) // max(count - 1, 1) for i in range(count)]
-    cuts = [(0, 0)]
+    starts, cuts = _starts(length, tile, reach), [(0, 0)]
     for before, after in pairwise(starts):
         shared = before + tile - after
         margin = max((shared - reach) // 2, min(MARGIN, shared // 2))
@@ -40,8 +44,8 @@ def spans(length: int, tile: int, reach: int = 0) -> list[tuple[int, slice, slic
 
 def _even_tile(length: int, most: int, reach: int) -> int:
     """The smallest tile that needs no more tiles than `most` does."""
-    count = len(spans(length, most, reach))
-    return math.ceil((length + (count - 1) * _overlap(most, reach)) / count)
+    count = len(_starts(length, most, reach))
+    return bisect_left(range(most), True, 1, key=lambda tile: len(_starts(length, tile, reach)) <= count)
 
 
 def tile_size(size: Size, largest: Size, reach: int) -> Size:

@@ -34,6 +34,7 @@ def test_any_picture_goes_through_any_tile(picture, tile, reach, fixed):
 @given(st.integers(1, 3000), st.integers(160, 700), st.integers(1, 96))
 def test_every_pixels_match_is_in_its_tile(length, tile, reach):
     for start, left, right in spans(length, tile, reach):
+        assert start % 16 == 0
         assert left.start == 0 or left.start - reach >= start + MARGIN
         assert right.stop == length or right.stop + reach <= start + tile - MARGIN
         assert start <= min(left.start, right.start) and max(left.stop, right.stop) <= start + tile
