@@ -41,7 +41,7 @@ def write_report(
         ),
         warnings="".join(f'<p class="warning">{escape(text)}</p>' for text in warnings),
         parity=_table(
-            ("What", "Ran on", "Result", "dB from PyTorch", "Largest error", "PSNR", "PyTorch's PSNR", ""),
+            ("What", "Backend", "Result", "dB from PyTorch", "Largest error", "PSNR", "PyTorch's PSNR", ""),
             (
                 (c.name, c.backend, c.status, c.psnr, c.max_error, c.score, c.pytorch_score, "; ".join(c.reasons))
                 for c in checks

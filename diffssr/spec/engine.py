@@ -25,7 +25,7 @@ class Target:
     gpu: str | None  # None when compiled for a GPU that was not there
 
     def __str__(self) -> str:
-        return f"{self.library} {self.version} on {self.gpu or 'a GPU'} (sm {self.sm}, {self.platform})"
+        return f"{self.library} {self.version}{f' on {self.gpu}' if self.gpu else ''} (sm {self.sm}, {self.platform})"
 
 
 @dataclass(frozen=True)
