@@ -200,7 +200,7 @@ def test_the_match_loss_is_least_at_the_true_match():
 
 def test_a_grown_network_starts_as_good_as_its_source():
     source, grown, x = (
-        checkpoint.load("rt-x2").network,
+        making.lively(replace(PRESETS["rt-x2"], mlp_kernel=1)),
         create(replace(PRESETS["hq-x2"], hidden=48)),
         torch.rand(2, 3, 8, 16),
     )

@@ -89,7 +89,8 @@ class DCAL(nn.Module):
         super().__init__()
         c = config.channels
         self.attn, self.sscam = DiffAttention(config), SSCAM(config)
-        self.fc, self.out = nn.Conv2d(2 * c, 2 * c, 1), nn.Conv2d(2 * c, c, 1)
+        self.fc = nn.Conv2d(2 * c, 2 * c, config.mlp_kernel, padding=config.mlp_kernel // 2)
+        self.out = nn.Conv2d(2 * c, c, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attn(x)

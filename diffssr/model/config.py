@@ -43,14 +43,17 @@ class CompactConfig:
     channels: int = 32
     hidden: int = 32  # of a residual block
     stages: tuple[int, ...] = (3, 2)  # residual blocks in each stage; a DCAL stands between two stages
+    mlp_kernel: int = 1  # of the MLP's first layer; 3 adds arithmetic but no memory traffic
     window: int = 8  # in pixels; a token is 2x2 of them
     strip: int = 2
     differential: bool = True  # False keeps the first map alone: plain window attention
 
     def __post_init__(self) -> None:
         _check(self, sum(map(abs, self.stages)), self.channels, self.hidden, self.window, len(self.stages))
-        if self.channels % 8 or self.window % 2:
-            raise DiffssrError("A compact network's channels are a multiple of 8, and its window is even.")
+        if self.channels % 8 or self.window % 2 or self.mlp_kernel not in (1, 3):
+            raise DiffssrError(
+                "A compact network's channels are a multiple of 8, its window is even, and its MLP's kernel is 1 or 3."
+            )
 
 
 Config = PaperConfig | CompactConfig
@@ -68,9 +71,9 @@ def _check(config: Config, layers: int, *sizes: int) -> None:
 PRESETS: dict[str, Config] = {
     "paper-x2": PaperConfig(2),
     "paper-x4": PaperConfig(4),
-    "rt-x2": CompactConfig(2),
-    "rt-x4": CompactConfig(4),
-    "hq-x2": CompactConfig(2, stages=(5, 4, 3, 2)),
-    "hq-x4": CompactConfig(4, stages=(5, 4, 3, 2)),
+    "rt-x2": CompactConfig(2, mlp_kernel=3),
+    "rt-x4": CompactConfig(4, mlp_kernel=3),
+    "hq-x2": CompactConfig(2, stages=(5, 4, 3, 2), mlp_kernel=3),
+    "hq-x4": CompactConfig(4, stages=(5, 4, 3, 2), mlp_kernel=3),
     "cam-x2": CompactConfig(2, strip=4),
 }

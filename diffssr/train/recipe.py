@@ -58,4 +58,4 @@ _PAPER = Recipe(
 )
 _COMPACT = Recipe(steps=24_000)
 
-RECIPES = {"paper": _PAPER, "rt": _COMPACT, "hq": _COMPACT, "cam": replace(_COMPACT, damaged=0.8, decoys=0.15)}
+RECIPES = {"paper": _PAPER, "rt": _COMPACT, "hq": _COMPACT, "cam": replace(_COMPACT, damaged=0.8, decoys=0.4)}

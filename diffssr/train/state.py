@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from diffssr.errors import CheckError, DiffssrError
-from diffssr.model.checkpoint import read_tensors, write_tensors
+from diffssr.model.checkpoint import config_from, read_tensors, write_tensors
 from diffssr.model.network import Network
 from diffssr.spec import formats
 from diffssr.train.batches import Batch
@@ -92,7 +92,10 @@ class State:
             return {name.removeprefix(prefix): t.clone() for name, t in tensors.items() if name.startswith(prefix)}
 
         with formats.parse("training-state", record, path) as fields:
-            if changed := [name for name, value in fields["settings"].items() if self.settings[name] != value]:
+            # As objects, so that a field which an older file lacks takes its default.
+            theirs = fields["settings"] | {"config": config_from(fields["settings"]["config"])}
+            ours = self.settings | {"config": self.network.config}
+            if changed := [name for name, value in theirs.items() if ours[name] != value]:
                 raise DiffssrError(
                     f"{path.parent} holds a run with other settings ({', '.join(changed)}). "
                     "Repeat its command to resume it, or choose another folder."
