@@ -17,7 +17,7 @@ from diffssr.spec.bundle import read_bundle
 from diffssr.spec.reference import output_crops
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2.
-SCORES = {"rt-x2": 32.483, "cam-x2": 31.422}
+SCORES = {"rt-x2": 32.483, "cam-x2": 31.422, "hq-x2": 32.879}
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
