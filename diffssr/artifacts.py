@@ -29,7 +29,7 @@ def kind_of(model: PathLike) -> Kind:
         return "weights"
     if Path(name).is_dir():
         return "bundle"
-    if not Path(name).exists() and not re.fullmatch(r"(paper|hq)-x[24]", name):
+    if not Path(name).exists() and not re.fullmatch(r"paper-x[24]", name):
         names = ", ".join([*shipped.checkpoints(), *shipped.BICUBIC])
         raise DiffssrError(f"{name} is neither a file nor a shipped model. Check the path, or give one of {names}.")
     return KINDS.get(Path(name).suffix.lower(), "weights")

@@ -16,8 +16,8 @@ from diffssr.spec import shipped
 from diffssr.spec.bundle import read_bundle
 from diffssr.spec.reference import output_crops
 
-# Pair PSNR on the sample pair. Bicubic gives 28.56 at x2.
-SCORES = {"rt-x2": 32.483, "cam-x2": 31.422, "hq-x2": 32.879}
+# Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
+SCORES = {"rt-x2": 32.483, "cam-x2": 31.422, "hq-x2": 32.879, "rt-x4": 25.820, "hq-x4": 26.034}
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
@@ -25,6 +25,10 @@ def test_each_model_scores_as_recorded(name, truth):
     assert shipped.checkpoints()[name].stat().st_size < 5e6 and checkpoint.load(name).network.config == PRESETS[name]
     with load_runner(name) as runner:
         assert pair_psnr(runner(shrink(truth, runner.scale)), truth) == pytest.approx(SCORES[name], abs=0.01)
+
+
+def test_rt_x4_meets_its_target(shared):
+    assert evaluate(load_runner("rt-x4"), shared / "data/test/Middlebury").mean["psnr"] >= 28.5
 
 
 def test_rt_x2_meets_its_targets(shared):
