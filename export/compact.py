@@ -13,12 +13,18 @@ from diffssr.model import compact
 
 def emit(g: Graph, network: compact.CompactNet, source: Value, dtype: DTypeLike) -> Value:
     """The graph's input to a float32 image, computing in `dtype` between."""
-    scale = network.config.scale
+    scale, two_pass = network.config.scale, network.config.two_pass
     with g.scope("head"):
         centred = layouts.channels_first(g, boundary.read(g, source, dtype, compact.INPUT_MEAN, compact.INPUT_GAIN))
         _, _, h, w = centred.shape
-        x = conv(g, layouts.pad(g, centred, network.config.window), network.head)
+        x = layouts.pad(g, centred, network.config.window)
+        if two_pass:
+            x = layouts.channels_first(g, layouts.with_turned(g, layouts.channels_last(g, x)))
+        x = conv(g, x, network.head)
     for i, stage in enumerate(network.stages):
+        if i and two_pass:
+            with g.scope(f"exchanges.{i - 1}"):
+                x = _exchange(g, x, network.exchanges[i - 1])
         if i:
             with g.scope(f"dcals.{i - 1}"):
                 x = _dcal(g, x, network.dcals[i - 1])
@@ -30,11 +36,20 @@ def emit(g: Graph, network: compact.CompactNet, source: Value, dtype: DTypeLike)
         # Channels last, the shuffle, the resize and the output's rounding all share one kernel, where FP32 is free.
         order = np.arange(3 * scale**2).reshape(3, -1).T.flatten()
         weight, bias = array(network.tail.weight)[order], array(network.tail.bias)[order]
-        detail = layouts.channels_last(g, layouts.crop(g, g.conv(x, weight, bias), h, w))
+        detail = g.conv(x, weight, bias)
+        if two_pass:
+            detail = layouts.channels_first(g, layouts.sum_passes(g, layouts.channels_last(g, detail), 3))
+        detail = layouts.channels_last(g, layouts.crop(g, detail, h, w))
         detail = g.reshape(g.transpose(g.reshape(detail, 2, h, w, scale, -1), 0, 1, 3, 2, 4), 2, h * scale, -1, 3)
         scales = g.constant([1, scale, scale, 1], np.float32)
         smooth = g.op("Resize", boundary.read(g, source, np.float32), None, scales, shape=detail.shape, mode="linear")
-        return g.add(g.mul(g.cast(detail, np.float32), compact.DETAIL_GAIN), smooth)
+        return g.add(g.mul(g.cast(detail, np.float32), compact.DETAIL_GAIN / (2 if two_pass else 1)), smooth)
+
+
+def _exchange(g: Graph, x: Value, exchange: object) -> Value:
+    assert isinstance(exchange, compact.Exchange)
+    other = layouts.channels_first(g, layouts.other_pass(g, layouts.channels_last(g, x)))
+    return g.add(conv(g, other, exchange.out), x)
 
 
 def _dcal(g: Graph, x: Value, dcal: object) -> Value:
@@ -67,12 +82,12 @@ def _window_attention(g: Graph, x: Value, attn: compact.DiffAttention) -> Value:
 
 
 def _sscam(g: Graph, x: Value, sscam: compact.SSCAM) -> Value:
-    _, c, h, w = x.shape
+    n, c, h, w = x.shape
     gain = np.full(c, array(sscam.descriptor.gain()))
     descriptors = g.layer_norm(layouts.channels_last(g, conv(g, x, sscam.descriptor.conv)), gain, 0 * gain, compact.EPS)
-    keys, values = (g.take(t, 0, [1, 0]) for t in (descriptors, layouts.channels_last(g, x)))
+    keys, values = (g.take(t, 0, np.roll(np.arange(n), n // 2)) for t in (descriptors, layouts.channels_last(g, x)))
     bands = []
-    for band in layouts.strip_bands(g, h, w, sscam.strip):
+    for band in layouts.strip_bands(g, h, w, sscam.strip, n):
         q, k, v = (layouts.to_strips(g, t, *band) for t in (descriptors, keys, values))
-        bands.append(layouts.from_strips(g, g.attention(q, k, v), 2, w))
+        bands.append(layouts.from_strips(g, g.attention(q, k, v), n, w))
     return layouts.channels_first(g, g.concat(bands, 1))

@@ -93,6 +93,9 @@ class Graph:
         bounds = (self.constant([n]) for n in (start, stop, axis))
         return self.op("Slice", x, *bounds, shape=_with(x.shape, axis, stop - start))
 
+    def reverse(self, x: Value, axis: int) -> Value:
+        return self.op("Slice", x, *(self.constant([n]) for n in (-1, -x.shape[axis] - 1, axis, -1)))
+
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if len(parts) == 1:
             return parts[0]

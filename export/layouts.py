@@ -21,6 +21,26 @@ def roll(g: Graph, x: Value, shift: int, *axes: int) -> Value:
     return x
 
 
+def with_turned(g: Graph, x: Value) -> Value:
+    """Follow each image by itself, turned by half a turn: its pixels in reverse order."""
+    n, h, w, c = x.shape
+    pixels = g.reshape(x, n, -1, c)
+    return g.reshape(g.concat([pixels, g.reverse(pixels, 1)], 1), 2 * n, h, w, c)
+
+
+def other_pass(g: Graph, x: Value) -> Value:
+    """Swap each image with its turned copy, and turn both, so that they lie over each other."""
+    return g.reshape(g.reverse(g.reshape(x, x.shape[0] // 2, -1, x.shape[-1]), 1), *x.shape)
+
+
+def sum_passes(g: Graph, x: Value, width: int) -> Value:
+    """Undo `with_turned`, and add. Runs of `width` channels are sub-pixels, which turn too."""
+    n, h, w, c = x.shape
+    pixels, half = g.reshape(x, n // 2, -1, width), h * w * c // width
+    upright, turned = g.slice(pixels, 1, 0, half), g.slice(pixels, 1, half, 2 * half)
+    return g.reshape(g.add(upright, g.reverse(turned, 1)), n // 2, h, w, c)
+
+
 def to_windows(g: Graph, x: Value, window: int, patch: int = 1) -> Value:
     """To [token, window, patch^2 * C]."""
     n, h, w, c = x.shape
@@ -36,11 +56,11 @@ def from_windows(g: Graph, tokens: Value, shape: tuple[int, ...], window: int, p
     return g.reshape(g.transpose(grid, 2, 0, 4, 3, 1, 5), *shape)
 
 
-def strip_bands(g: Graph, height: int, width: int, strip: int) -> list[tuple[int, int, int]]:
+def strip_bands(g: Graph, height: int, width: int, strip: int, images: int = 2) -> list[tuple[int, int, int]]:
     """The model's bands, cut so that each one's scores stay a legal tensor, even though fusion never stores them."""
     bands = []
     for start, stop, rows in windows.strip_bands(height, strip):
-        step = rows * max(MAX_ELEMENTS // (2 * (rows * width) ** 2), 1) if g.split_attention else height
+        step = rows * max(MAX_ELEMENTS // (images * (rows * width) ** 2), 1) if g.split_attention else height
         bands += [(top, min(top + step, stop), rows) for top in range(start, stop, step)]
     return bands
 

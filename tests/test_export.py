@@ -26,6 +26,7 @@ CONFIGS = {
     "paper": SMALL_PAPER,
     "paper x4, strip 3, 1x1": replace(SMALL_PAPER, scale=4, strip=3, kernel=1, channels=16),
     "compact": CompactConfig(2, stages=(1, 1, 1), mlp_kernel=3),
+    "two passes": CompactConfig(4, channels=8, stages=(1, 0, 1), strip=3, two_pass=True),
     "compact x4, plain, strip 3": CompactConfig(4, channels=8, stages=(1, 1), strip=3, differential=False),
 }
 
@@ -47,13 +48,13 @@ def test_every_rewrite_is_exact_at_any_size(name, size):
     assert fused_error(lively(CONFIGS[name]), Size.of(size)) < 1e-5
 
 
-@pytest.mark.parametrize("name", ["paper", "compact"])
+@pytest.mark.parametrize("name", ["paper", "compact", "two passes"])
 def test_strips_cut_into_bands_are_exact(name, monkeypatch):
     monkeypatch.setattr(layouts, "MAX_ELEMENTS", 20_000)
     assert fused_error(lively(CONFIGS[name]), Size(24, 37)) < 1e-5
 
 
-@pytest.mark.parametrize("name", ["paper", "compact"])
+@pytest.mark.parametrize("name", ["paper", "compact", "two passes"])
 def test_the_unfused_export_is_exact(name):
     network, x = lively(CONFIGS[name]), to_float(noise_pair(21, 13).stacked())
     model, _ = exported(checkpoint.Checkpoint(network, ORIGIN), Size(21, 13), "fp32", "float", fused=False)

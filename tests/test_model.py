@@ -13,6 +13,8 @@ from diffssr.model.network import create
 from diffssr.model.runner import TorchRunner
 from tests.making import SMALL_PAPER, lively
 
+TWO_PASS = CompactConfig(4, stages=(1, 1), two_pass=True)
+
 
 @pytest.mark.parametrize(("preset", "count"), [("paper-x2", 19_862_981), ("paper-x4", 20_010_693)])
 def test_paper_presets_have_the_published_parameter_counts(preset, count):
@@ -51,10 +53,17 @@ def test_strip_attention_stays_inside_its_strip(height, strip):
     assert np.allclose(means, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("config", [SMALL_PAPER, replace(SMALL_PAPER, strip=3), CompactConfig(4, stages=(1, 1))])
+@pytest.mark.parametrize(
+    "config", [SMALL_PAPER, replace(SMALL_PAPER, strip=3), CompactConfig(4, stages=(1, 1)), TWO_PASS]
+)
 def test_pairs_in_a_batch_see_their_own_other_view_only(config):
     network, x = lively(config), torch.rand(4, 3, 9, 14)
     together = network(x)
     assert together.shape == (4, 3, 9 * config.scale, 14 * config.scale)
     assert torch.allclose(together[[0, 2]], network(x[[0, 2]]), atol=1e-5)
     assert (together[0] - network(x[[0, 3]])[0]).abs().max() > 1e-3
+
+
+def test_a_two_pass_network_treats_up_and_down_alike():
+    network, x = lively(TWO_PASS), torch.rand(2, 3, 8, 16)
+    assert torch.allclose(network(x.flip(2, 3)).flip(2, 3), network(x), atol=1e-5)

@@ -98,6 +98,18 @@ class DCAL(nn.Module):
         return x + self.out(F.relu(self.fc(torch.cat([x, self.sscam(x) - x], 1))))
 
 
+class Exchange(nn.Module):
+    """Show each pass of a two-pass network what the other found at the same place in the scene."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.out = nn.Conv2d(channels, channels, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        found = self.out(x).permute(0, 2, 3, 1).unflatten(0, (-1, 2))  # [view, pass, H, W, C]
+        return x + found.flip(1, 2, 3).flatten(0, 1).permute(0, 3, 1, 2)
+
+
 class CompactNet(nn.Module):
     def __init__(self, config: CompactConfig) -> None:
         super().__init__()
@@ -105,6 +117,7 @@ class CompactNet(nn.Module):
         self.head = conv3x3(3, config.channels)
         self.stages = nn.ModuleList(nn.Sequential(*(Residual(config) for _ in range(n))) for n in config.stages)
         self.dcals = nn.ModuleList(DCAL(config) for _ in config.stages[1:])
+        self.exchanges = nn.ModuleList(Exchange(config.channels) for _ in self.dcals if config.two_pass)
         self.tail = conv3x3(config.channels, 3 * config.scale**2)
         for name, parameter in self.named_parameters():
             if ".out." in name or name.startswith("tail."):  # quiet branches at the start learn sooner
@@ -113,8 +126,13 @@ class CompactNet(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         (h, w), scale = image.shape[2:], self.config.scale
         x = windows.pad((image - INPUT_MEAN) * INPUT_GAIN, self.config.window)
+        if self.config.two_pass:  # each view is followed by itself, turned by half a turn
+            x = torch.stack([x, x.flip(2, 3)], 1).flatten(0, 1)
         x = self.stages[0](self.head(x.contiguous(memory_format=torch.channels_last)))
-        for dcal, stage in zip(self.dcals, self.stages[1:], strict=True):
-            x = stage(dcal(x))
-        detail = F.pixel_shuffle(self.tail(x)[:, :, :h, :w], scale).to(image.dtype)
+        for i, (dcal, stage) in enumerate(zip(self.dcals, self.stages[1:], strict=True)):
+            x = stage(dcal(self.exchanges[i](x) if self.config.two_pass else x))
+        x = self.tail(x)
+        if self.config.two_pass:  # the sub-pixels of a pixel turn too
+            x = (x[::2] + x[1::2].unflatten(1, (3, -1)).flip(2, 3, 4).flatten(1, 2)) / 2
+        detail = F.pixel_shuffle(x[:, :, :h, :w], scale).to(image.dtype)
         return F.interpolate(image, scale_factor=scale, mode="bilinear") + DETAIL_GAIN * detail

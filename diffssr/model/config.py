@@ -47,6 +47,7 @@ class CompactConfig:
     window: int = 8  # in pixels; a token is 2x2 of them
     strip: int = 2
     differential: bool = True  # False keeps the first map alone: plain window attention
+    two_pass: bool = False  # also run the pair upside down through the same weights, and average the two
 
     def __post_init__(self) -> None:
         _check(self, sum(map(abs, self.stages)), self.channels, self.hidden, self.window, len(self.stages))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from diffssr.data.damage import MAX_ROWS, Damage
@@ -20,6 +21,7 @@ class Batch(NamedTuple):
     small: Floats  # [2B, 3, h, w]
     truth: Floats  # [2B, 3, sh, sw]
     flow: Floats  # [B, h, w, 2]: (x, y) from each pixel of the first view to its match in the second; NaN if unknown
+    covered: NDArray[np.bool_]  # [B]: the second view is blank or unrelated
 
 
 def margin(recipe: Recipe) -> int:
@@ -47,21 +49,21 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng((self._recipe.seed, step, self._rank))
-        smalls, truths, flows = zip(*(self._sample(rng) for _ in range(self._recipe.batch)), strict=True)
+        smalls, truths, flows, covered = zip(*(self._sample(rng) for _ in range(self._recipe.batch)), strict=True)
         small, truth = (to_float(np.concatenate(np.stack(views, 1))) for views in (smalls, truths))
         if rng.random() < self._recipe.mixup:
             share, order = np.float32(rng.beta(1.2, 1.2)), rng.permutation(len(flows))
             order = np.concatenate([order, order + len(flows)])
             small, truth = (share * views + (1 - share) * views[order] for views in (small, truth))
-        return Batch(small, truth, np.stack(flows))
+        return Batch(small, truth, np.stack(flows), np.array(covered))
 
-    def _sample(self, rng: np.random.Generator) -> tuple[Pixels, Pixels, Floats]:
+    def _sample(self, rng: np.random.Generator) -> tuple[Pixels, Pixels, Floats, bool]:
         scale, cut = self._scale, margin(self._recipe)
         truth, across = self._crop(rng)
         if self._recipe.sunlit and rng.random() < self._recipe.sunlit:
             truth = _sunlit(truth, rng)
         kind = 0.0
-        if rng.random() < self._recipe.decoys:  # a covered lens must do no harm
+        if decoy := rng.random() < self._recipe.decoys:  # a covered lens must do no harm
             kind, across = rng.random(), np.full_like(across, np.nan)
             truth[1] = self._crop(rng)[0][0] if kind < 0.6 else truth[0] if kind < 0.8 else 255 * rng.random() ** 4
         if rng.random() < self._recipe.damaged:
@@ -77,7 +79,7 @@ class Batches(Dataset[Batch]):
         inner = slice(cut * scale, -cut * scale)
         sideways = across[inner, inner][scale // 2 :: scale, scale // 2 :: scale] / scale
         flow = np.stack([sideways, np.full_like(sideways, damage.rows)], -1, dtype=np.float32)
-        return small[:, cut:-cut, cut:-cut], truth[:, inner, inner], flow
+        return small[:, cut:-cut, cut:-cut], truth[:, inner, inner], flow, decoy and not 0.6 <= kind < 0.8
 
     def _crop(self, rng: np.random.Generator) -> tuple[Pixels, Floats]:
         """Two crops that hold each other's matches, and how far sideways each match of the first lies."""

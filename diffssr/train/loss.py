@@ -12,8 +12,10 @@ from diffssr.train.recipe import Recipe
 STRIP_STRIDE = 4  # a quarter of the strips teaches matching as well as all of them
 
 
-def training_loss(network: Network, small: Tensor, truth: Tensor, flow: Tensor, recipe: Recipe) -> Tensor:
-    """Charbonnier loss, plus a push for each SSCAM towards the known matches."""
+def training_loss(
+    network: Network, small: Tensor, truth: Tensor, flow: Tensor, covered: Tensor, recipe: Recipe
+) -> Tensor:
+    """Charbonnier loss, plus a push for each SSCAM towards the known matches, and one against a covered lens."""
     descriptors: list[Tensor] = []
     hooks = [
         module.register_forward_hook(lambda _module, _inputs, output: descriptors.append(output))
@@ -23,10 +25,22 @@ def training_loss(network: Network, small: Tensor, truth: Tensor, flow: Tensor, 
     output: Tensor = network(small)
     for hook in hooks:
         hook.remove()
-    loss = ((output.float() - truth).square() + recipe.charbonnier**2).sqrt().mean()
+    loss = _charbonnier(output, truth, recipe)
+    if recipe.covered_weight and covered.any():
+        # The truth alone teaches this slowly: what a covered lens costs is lost among the errors that nothing mends.
+        first, pairs = small[: len(covered)][covered], int(covered.sum())
+        with torch.no_grad():
+            alone = network(torch.cat([first, first]))[:pairs]
+        drift = _charbonnier(output[: len(covered)][covered], alone, recipe)
+        loss = loss + recipe.covered_weight * pairs / len(small) * drift
     for descriptor in descriptors:
-        loss = loss + recipe.match_weight * match_loss(descriptor, flow, network.config.strip)
+        upright = descriptor[:: len(descriptor) // len(small)]  # a two-pass network's other pass does not fit the flow
+        loss = loss + recipe.match_weight * match_loss(upright, flow, network.config.strip)
     return loss
+
+
+def _charbonnier(output: Tensor, target: Tensor, recipe: Recipe) -> Tensor:
+    return ((output.float() - target).square() + recipe.charbonnier**2).sqrt().mean()
 
 
 def match_loss(descriptors: Tensor, flow: Tensor, strip: int) -> Tensor:

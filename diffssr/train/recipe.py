@@ -23,6 +23,7 @@ class Recipe:
     charbonnier: float = 1e-3  # errors below this count by their square, as PSNR counts them
     match_weight: float = 4e-4  # of the loss that holds SSCAM to SGBM's disparity
     decoys: float = 0.08  # share of pairs whose other view is unrelated, blank or the same picture
+    covered_weight: float = 0  # of the loss that holds a view beside a covered lens to what it gives beside itself
     damaged: float = 0  # share of pairs with a camera's faults
     sunlit: float = 0  # share of pairs given hard contrast and burnt-out highlights
     mixup: float = 0  # share of batches blended with themselves
@@ -58,4 +59,9 @@ _PAPER = Recipe(
 )
 _COMPACT = Recipe(steps=24_000)
 
-RECIPES = {"paper": _PAPER, "rt": _COMPACT, "hq": _COMPACT, "cam": replace(_COMPACT, damaged=0.8, decoys=0.4)}
+RECIPES = {
+    "paper": _PAPER,
+    "rt": _COMPACT,
+    "hq": _COMPACT,
+    "cam": replace(_COMPACT, damaged=0.8, decoys=0.25, covered_weight=6),
+}

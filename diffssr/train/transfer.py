@@ -14,12 +14,17 @@ from diffssr.model.network import Network
 
 @torch.no_grad()
 def transfer(source: Network, target: Network) -> None:
-    """Copy what fits. The target may have another scale or strip; a compact one may also be deeper or wider inside.
+    """Copy what fits. The target may have another scale or strip; a compact one may be larger, but for its channels.
 
     What is new starts with no effect, so at the same scale a grown network begins as good as its source.
+    A new second pass is the exception: it is averaged in from the start, which helps.
     """
     old, new = source.config, target.config
-    free = ("scale", "strip", *(("stages", "hidden", "mlp_kernel") if isinstance(target, CompactNet) else ()))
+    free = (
+        "scale",
+        "strip",
+        *(("stages", "hidden", "mlp_kernel", "two_pass") if isinstance(target, CompactNet) else ()),
+    )
     if type(old) is not type(new) or replace(old, **{name: getattr(new, name) for name in free}) != new:
         raise DiffssrError(f"Weights of {old} do not fit {new}. Give --init a network of the same family and width.")
     weights = source.state_dict()
