@@ -6,6 +6,7 @@ import pytest
 
 from diffssr import evaluate, load_runner, ready
 from diffssr.data.resize import shrink
+from diffssr.evaluation import stereo
 from diffssr.evaluation.metrics import pair_psnr, psnr
 from diffssr.export.run import exported
 from diffssr.graphs.structure import read_graph
@@ -17,7 +18,7 @@ from diffssr.spec.bundle import read_bundle
 from diffssr.spec.reference import output_crops
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
-SCORES = {"rt-x2": 32.483, "cam-x2": 31.422, "hq-x2": 32.879, "rt-x4": 25.820, "hq-x4": 26.034}
+SCORES = {"rt-x2": 32.483, "cam-x2": 31.389, "hq-x2": 32.879, "rt-x4": 25.820, "hq-x4": 26.034}
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
@@ -35,6 +36,15 @@ def test_rt_x2_meets_its_targets(shared):
     scores = evaluate(load_runner("rt-x2"), shared / "data/test/Middlebury", stereo_gain=True).mean
     assert scores["psnr"] >= 34.1 and scores["stereo_gain"] >= 0.15
     assert max(scores["blank_cost"], scores["unrelated_cost"]) < 0.1
+
+
+@pytest.mark.parametrize("name", shipped.checkpoints())
+def test_a_covered_lens_does_no_harm(name, truth):
+    truth = truth.crop(320, 160, 256, 128)
+    with load_runner(name) as runner:
+        small = shrink(truth, runner.scale)
+        costs = stereo.gain(runner, small, truth, runner(small))
+    assert max(costs["blank_cost"], costs["unrelated_cost"]) < 0.1
 
 
 @pytest.mark.parametrize("name", ready.MODELS)

@@ -76,5 +76,5 @@ PRESETS: dict[str, Config] = {
     "rt-x4": CompactConfig(4, mlp_kernel=3),
     "hq-x2": CompactConfig(2, stages=(5, 4, 3, 2), mlp_kernel=3),
     "hq-x4": CompactConfig(4, stages=(5, 4, 3, 2), mlp_kernel=3),
-    "cam-x2": CompactConfig(2, strip=4),
+    "cam-x2": CompactConfig(2, mlp_kernel=3, strip=4),
 }
