@@ -173,6 +173,15 @@ def test_the_flow_points_at_the_match(sources):
         assert np.array_equal(truth[i, ..., 24:40], truth[8 + i, ..., 24 + shift : 40 + shift])
 
 
+def test_the_flow_still_points_at_the_match_in_a_warped_pair(sources):
+    recipe = replace(RECIPES["rt"], decoys=0, patch=Size(32, 16), batch=8)
+    _, truth, flow, _ = Batches(sources.training, replace(recipe, warped=1), 2)[0]
+    assert not np.array_equal(truth, Batches(sources.training, recipe, 2)[0].truth)
+    for i, shifts in enumerate(flow):
+        errors = {s: np.abs(truth[i, ..., 24:40] - truth[8 + i, ..., 24 + s : 40 + s]).mean() for s in range(-24, 25)}
+        assert min(errors, key=errors.get) == pytest.approx(2 * np.nanmedian(shifts[..., 0]), abs=0.75)
+
+
 def test_damaged_pairs_also_get_exact_copies_and_even_blanks(sources):
     recipe = replace(RECIPES["cam"], decoys=1, damaged=1, patch=Size(16, 8), batch=40)
     first, second = np.split(Batches(sources.training, recipe, 2)[0].small, 2)

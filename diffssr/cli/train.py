@@ -22,6 +22,7 @@ def command(
     learning_rate: Annotated[float | None, Option(help="At its peak.")] = None,
     charbonnier: Annotated[float | None, Option(help="The loss's epsilon. 0.03 suits a last polish.")] = None,
     sunlit: Annotated[float, Option(help="Share of pairs to give outdoor contrast, for an indoor set.")] = 0,
+    warped: Annotated[float, Option(help="Share of pairs to stretch and slant, for a small set.")] = 0,
     seed: int = 0,
     strip: Annotated[int | None, Option(help="SSCAM's strip height; 1 is the older SCAM.")] = None,
     differential: Annotated[bool, Option(help="Differential window attention, or plain.")] = True,
@@ -32,7 +33,7 @@ def command(
     """Train a preset or fine-tune a checkpoint. It also runs under torchrun."""
     result = diffssr.train_model(
         model, data, output, init=init, steps=steps, batch=batch, patch=patch, learning_rate=learning_rate, seed=seed,
-        charbonnier=charbonnier, sunlit=sunlit, strip=strip, differential=differential, rig=rig or (),
+        charbonnier=charbonnier, sunlit=sunlit, warped=warped, strip=strip, differential=differential, rig=rig or (),
         save_every=save_every,
     )  # fmt: skip
     score = "" if result.held_out_psnr is None else f" {result.held_out_psnr:.2f} dB on held-out scenes."

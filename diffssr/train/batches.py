@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
@@ -40,6 +41,17 @@ def _sunlit(views: Pixels, rng: np.random.Generator) -> Pixels:
     gain = min(255 / max(white - black, 1), 3)
     levels: Pixels = ((np.arange(256) - black) * gain).round().clip(0, 255).astype(np.uint8)
     return levels[views]
+
+
+def _warped(views: Pixels, across: Floats, size: Size, rng: np.random.Generator) -> tuple[Pixels, Floats]:
+    """Slant a crop and resize it to `size`. Rows stay rows, so the pair stays rectified. A fifth become negatives."""
+    taken, slant = across.shape[::-1], rng.uniform(-0.5, 0.5)
+    shear = np.array([[1, slant, -slant * taken[1] / 2], [0, 1, 0]])
+    slanted = [cv2.warpAffine(v, shear, taken, flags=cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_REFLECT) for v in views]
+    views = resize(np.array(slanted, np.uint8), size)
+    moved = cv2.warpAffine(across, shear, taken, flags=cv2.INTER_NEAREST, borderValue=(np.nan,))
+    across = np.asarray(cv2.resize(moved, size, interpolation=cv2.INTER_NEAREST) * size.width / taken[0], np.float32)
+    return (255 - views if rng.random() < 0.2 else views), across
 
 
 class Batches(Dataset[Batch]):
@@ -84,7 +96,10 @@ class Batches(Dataset[Batch]):
     def _crop(self, rng: np.random.Generator) -> tuple[Pixels, Floats]:
         """Two crops that hold each other's matches, and how far sideways each match of the first lies."""
         source = self._sources[np.searchsorted(self._running, rng.random() * self._running[-1])]
-        (w, h), (x, y) = crop_size(self._recipe, self._scale), source.textured_point(rng)
+        w, h = size = crop_size(self._recipe, self._scale)
+        if warp := self._recipe.warped and rng.random() < self._recipe.warped:
+            w, h = map(int, np.minimum(np.exp(rng.uniform(-0.1, 0.4, 2)) * size, source.size))
+        x, y = source.textured_point(rng)
         x, y = min(max(x - w // 2, 0), source.size.width - w), min(max(y - h // 2, 0), source.size.height - h)
         rows, eye = source.pixels()[:, y : y + h], int(rng.integers(2))
         across = rows["disparity"][eye, :, x : x + w].astype(np.float32) * (2 * eye - 1)
@@ -98,4 +113,5 @@ class Batches(Dataset[Batch]):
         # The paper's SSCAM has weights for each eye, so a mirror must go with a swap of the eyes.
         if eye == 1:
             views, across = views[:, :, ::-1], -across[:, ::-1]
-        return views[..., rng.permutation(3)], across
+        views = views[..., rng.permutation(3)]
+        return _warped(views, across, size, rng) if warp else (views, across)

@@ -26,6 +26,7 @@ class Recipe:
     covered_weight: float = 0  # of the loss that holds a view beside a covered lens to what it gives beside itself
     damaged: float = 0  # share of pairs with a camera's faults
     sunlit: float = 0  # share of pairs given hard contrast and burnt-out highlights
+    warped: float = 0  # share of pairs stretched and slanted, against overfitting a small set
     mixup: float = 0  # share of batches blended with themselves
     seed: int = 0
 
@@ -34,8 +35,8 @@ class Recipe:
             raise DiffssrError(
                 "Steps, batch, learning rate and --charbonnier must be positive, and the seed 0 or more."
             )
-        if not 0 <= self.sunlit <= 1:
-            raise DiffssrError("--sunlit is a share of the pairs. Give 0 to 1.")
+        if not (0 <= self.sunlit <= 1 and 0 <= self.warped <= 1):
+            raise DiffssrError("--sunlit and --warped are shares of the pairs. Give 0 to 1.")
 
     def rate(self, step: int) -> float:
         """The learning rate: a warm-up of 100 steps, then the decay."""

@@ -48,6 +48,7 @@ def train_model(
     learning_rate: float | None = None,
     charbonnier: float | None = None,
     sunlit: float = 0,
+    warped: float = 0,
     seed: int = 0,
     strip: int | None = None,
     differential: bool = True,
@@ -68,7 +69,13 @@ def train_model(
     refuse_overwrite(folder / loop.MODEL_FILE, source)
     start = None if source is None else checkpoint.load(source, strip)
     config, family = _shape(str(model), start, strip, differential)
-    chosen: dict[str, Any] = {"steps": steps, "batch": batch, "learning_rate": learning_rate, "seed": seed}
+    chosen: dict[str, Any] = {
+        "steps": steps,
+        "batch": batch,
+        "learning_rate": learning_rate,
+        "seed": seed,
+        "warped": warped,
+    }
     chosen |= {"charbonnier": charbonnier, "sunlit": sunlit, "patch": None if patch is None else Size.of(patch)}
     recipe = replace(RECIPES[family], **{name: value for name, value in chosen.items() if value is not None})
 
