@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from diffssr.calibration.qdq import Layer, quantised
 from diffssr.errors import CheckError
 from diffssr.evaluation.metrics import psnr
-from diffssr.evaluation.parity import INT8_LOSS, INT8_SHIFT
+from diffssr.evaluation.parity import INT8_LOSS, INT8_PSNR, INT8_SHIFT
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.images import StereoPair
 from diffssr.progress import progress
@@ -25,7 +27,7 @@ SAFETY = 0.6  # of the limits that `verify` will hold other pictures to
 class Selection:
     chosen: list[str]
     sensitivity: dict[str, float]  # dB lost with that layer alone in INT8
-    loss: float  # dB lost with all the chosen ones
+    loss: float  # mean dB lost with all the chosen ones
     weight_share: float  # of the convolutions' weights, in INT8
 
 
@@ -36,22 +38,37 @@ def select(
     ranges: dict[str, float],
     scenes: list[list[tuple[StereoPair, StereoPair]]],
 ) -> Selection:
-    """Start with every layer, and give back to FP16 the one that costs most for its size until the loss is small."""
+    """Start with every layer, and give back to FP16 the one that costs most for its size until no scene suffers.
 
-    def measure(chosen: Collection[Layer]) -> tuple[float, float]:
-        """The score and the mean level."""
+    INT8 adds about the same noise to each scene, so a smooth one loses several times the mean. A few scenes' mean would
+    say too little about the next few.
+    """
+    truths = [np.stack([truth.stacked() for _, truth in crops]) for crops in scenes]
+
+    def outputs(chosen: Collection[Layer]) -> list[NDArray[np.uint8]]:
         with OnnxRunner(quantised(model, chosen, ranges), spec) as runner:
-            outputs = [np.stack([runner(small).stacked() for small, _ in crops]) for crops in scenes]
-        truths = (np.stack([truth.stacked() for _, truth in crops]) for crops in scenes)
-        return fmean(map(psnr, outputs, truths)), fmean(float(output.mean()) for output in outputs)
+            return [np.stack([runner(small).stacked() for small, _ in crops]) for crops in scenes]
 
-    best, level = measure([])
-    sensitivity = {layer.name: best - measure([layer])[0] for layer in progress(layers, "sensitivity", "layer")}
+    exact = outputs([])
+
+    def loss(got: list[NDArray[np.uint8]]) -> float:
+        return fmean(map(psnr, exact, truths)) - fmean(map(psnr, got, truths))
+
+    sensitivity = {layer.name: loss(outputs([layer])) for layer in progress(layers, "sensitivity", "layer")}
     chosen = sorted(layers, key=lambda layer: max(sensitivity[layer.name], 0) / layer.weights)
     while chosen:
-        score, mean = measure(chosen)
-        if best - score <= SAFETY * INT8_LOSS and abs(mean - level) <= SAFETY * INT8_SHIFT:
+        got = outputs(chosen)
+        if all(map(harmless, got, exact, truths)):
             share = sum(layer.weights for layer in chosen) / sum(layer.weights for layer in layers)
-            return Selection([layer.name for layer in chosen], sensitivity, best - score, share)
+            return Selection([layer.name for layer in chosen], sensitivity, loss(got), share)
         chosen.pop()
     raise CheckError("No layer can go to INT8 without a visible loss on these frames. Use FP16, or another --method.")
+
+
+def harmless(got: NDArray[np.uint8], exact: NDArray[np.uint8], truth: NDArray[np.uint8]) -> bool:
+    """Whether one scene is well within each limit of `verify`."""
+    return (
+        psnr(exact, truth) - psnr(got, truth) <= SAFETY * INT8_LOSS
+        and abs(float(got.mean() - exact.mean())) <= SAFETY * INT8_SHIFT
+        and psnr(got, exact) >= INT8_PSNR - 10 * math.log10(SAFETY)
+    )

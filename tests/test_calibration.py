@@ -81,14 +81,30 @@ def test_the_methods_clip_no_wider_than_the_peak(graph, drawn):
         assert all(0.1 * peak[name] < found[name] <= peak[name] for name in names) and found != peak
 
 
-def test_a_costly_layer_stays_in_fp16(graph, drawn):
+@pytest.mark.parametrize("others", [0, 19])
+def test_a_layer_that_costs_one_scene_stays_in_fp16(graph, others):
     model, spec = read_graph(graph)
     layers = list(qdq.layers(Structure(model)).values())[1:6:2]
-    crops = list(scored_crops(making.drawn_pair(0), spec.size, 2, 1))
-    found = ranges.measure(model, [layer.input for layer in layers], [crops[0][0].stacked()], "minmax")
+    ((small, truth),) = scored_crops(making.drawn_pair(0), spec.size, 2, 1)
+    found = ranges.measure(model, [layer.input for layer in layers], [small.stacked()], "minmax")
     found[layers[1].input] /= 20
-    result = selection.select(model, spec, layers, found, [crops])
-    assert set(result.chosen) == {layers[0].name, layers[2].name} and result.sensitivity[layers[1].name] > 0.1
+    hopeless = [(small, StereoPair(*np.zeros_like(truth.stacked())))]  # so far off that INT8 changes no score
+    result = selection.select(model, spec, layers, found, [[(small, truth)]] + [hopeless] * others)
+    assert set(result.chosen) == {layers[0].name, layers[2].name}
+    mean_loss = result.sensitivity[layers[1].name]
+    assert mean_loss < 0.06 if others else mean_loss > 0.1
+
+
+@pytest.mark.parametrize(
+    ("error", "noise", "shifted", "fine"),
+    [(20, 1, 0, True), (4, 1, 0, False), (60, 2, 0, False), (60, 0, 0.2, False)],
+    ids=["small", "loss", "distance", "shift"],
+)
+def test_layers_are_chosen_by_each_limit_that_verify_has(error, noise, shifted, fine):
+    rng, exact = np.random.default_rng(0), np.full((2, 200, 200, 3), 128, np.uint8)
+    truth, got = (exact + size * rng.choice([-1, 1], exact.shape) for size in (error, noise))
+    got += rng.random(exact.shape) < shifted
+    assert selection.harmless(got.astype(np.uint8), exact, truth.astype(np.uint8)) == fine
 
 
 def test_calibration_never_sees_the_pairs_that_verify_uses(drawn):

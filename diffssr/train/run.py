@@ -74,9 +74,11 @@ def train_model(
         "batch": batch,
         "learning_rate": learning_rate,
         "seed": seed,
+        "charbonnier": charbonnier,
+        "sunlit": sunlit,
         "warped": warped,
+        "patch": None if patch is None else Size.of(patch),
     }
-    chosen |= {"charbonnier": charbonnier, "sunlit": sunlit, "patch": None if patch is None else Size.of(patch)}
     recipe = replace(RECIPES[family], **{name: value for name, value in chosen.items() if value is not None})
 
     with loop.process_group() as device:
