@@ -18,7 +18,7 @@ from diffssr.spec.bundle import read_bundle
 from diffssr.spec.reference import output_crops
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
-SCORES = {"rt-x2": 32.483, "cam-x2": 31.389, "hq-x2": 33.076, "rt-x4": 25.889, "hq-x4": 26.250}
+SCORES = {"rt-x2": 32.483, "cam-x2": 31.389, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())

@@ -63,6 +63,6 @@ _COMPACT = Recipe(steps=24_000)
 RECIPES = {
     "paper": _PAPER,
     "rt": _COMPACT,
-    "hq": _COMPACT,
+    "hq": replace(_COMPACT, decoys=0.12, covered_weight=2),
     "cam": replace(_COMPACT, damaged=0.8, decoys=0.25, covered_weight=6),
 }
