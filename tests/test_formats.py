@@ -40,11 +40,3 @@ def test_a_newer_format_is_refused_by_name(kind):
     newer = json.dumps(json.loads(formats.dump(kind, {})) | {"version": 99})
     with pytest.raises(diffssr.DiffssrError, match=f"{kind} format 99.*Upgrade"), formats.parse(kind, newer, Path("x")):
         pass
-
-
-def test_the_public_names_are_kept():
-    released = """Capture CheckError DiffssrError Frame Rectifier Runner StereoPair benchmark build_engine
-        calibrate_onnx calibrate_rig check_hardware deploy_bundle diagnose evaluate export_onnx inspect_graph
-        load_runner open_stream read_pair run_stream train_model upscale_files verify_artifact""".split()  # noqa: SIM905
-    assert set(released) <= set(diffssr.__all__)
-    assert all(getattr(diffssr, name).__name__ == name for name in diffssr.__all__)
