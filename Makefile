@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bundles: .venv/installed
-	$(BIN)/python -m diffssr.ready
+	$(BIN)/python -m scripts.make_prebuilt
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

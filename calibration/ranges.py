@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 from onnxruntime.quantization.calibrate import HistogramCollector
 
+from diffssr.formats.graph import INPUT
 from diffssr.graphs.lowering import lowered
 from diffssr.graphs.runner import open_session
-from diffssr.spec.graph import INPUT
 
 Method = Literal["minmax", "percentile", "entropy"]
 PERCENTILE, BINS = 99.999, 1024

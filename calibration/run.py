@@ -1,77 +1,51 @@
-"""From an FP16 graph and the user's pictures to an INT8 graph."""
+"""`calibrate_onnx`."""
 
 from __future__ import annotations
 
+import logging
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import islice
-from typing import Any, get_args
 
-import numpy as np
-import onnx
-from numpy.typing import NDArray
-
-from diffssr.calibration import qdq, ranges
-from diffssr.calibration.selection import Selection, select
+from diffssr.calibration.int8 import Graph, to_int8
+from diffssr.calibration.ranges import Method
+from diffssr.calibration.selection import Selection
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike, refuse_overwrite
+from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
-from diffssr.data.samples import CHECK_EVERY, crops, scored_crops, trimmed
-from diffssr.errors import DiffssrError
-from diffssr.graphs.structure import Structure
-from diffssr.images import StereoPair, to_float
-from diffssr.progress import progress
-from diffssr.spec.graph import GraphSpec
+from diffssr.export.run import exported
+from diffssr.graphs.structure import read_graph, write_graph
+from diffssr.model.compact import CompactNet
+from diffssr.model.weights import original_weights
+from diffssr.rig.rectifier import RigFiles
 
-MAX_CALIBRATION, MAX_HELD_OUT = 200, 8
-Graph = tuple[onnx.ModelProto, GraphSpec]
+log = logging.getLogger(__name__)
 
-
-def to_int8(graph: Graph, twin: Graph, footage: Footage, method: ranges.Method) -> tuple[Graph, Selection]:
-    """Quantise `graph`. All measuring is done on `twin`: the same network at a size that a CPU runs quickly."""
-    (model, spec), (probe, probe_spec) = graph, twin
-    if method not in get_args(ranges.Method):
-        raise DiffssrError(f"{method} is not a calibration method. Give one of {', '.join(get_args(ranges.Method))}.")
-    pixels = math.prod(probe_spec.size)
-    scenes = [
-        list(scored_crops(trimmed(pair), probe_spec.size, spec.scale, pixels))
-        for pair in islice(_share(footage, {1}), MAX_HELD_OUT)
-    ]
-    if next(_share(footage, {2}), None) is None:
-        raise DiffssrError(
-            f"{footage.path} has too few pairs: INT8 needs one to check on, one to choose layers on and one to "
-            "calibrate on. Give at least 3 pairs or 11 frames of video, and better 30 pairs of varied scenes."
-        )
-    layers, probe_layers = qdq.layers(Structure(model)), qdq.layers(Structure(probe))
-    names = list(dict.fromkeys(name for layer in probe_layers.values() for name in layer.tensors))
-    found = ranges.measure(probe, names, _inputs(footage, probe_spec), method)
-    selection = select(probe, probe_spec, probe_layers.values(), found, scenes)
-    # Padding renames tensors from size to size, but never layers.
-    own = {
-        name: found[twin_name]
-        for key in selection.chosen
-        for name, twin_name in zip(layers[key].tensors, probe_layers[key].tensors, strict=False)
-    }
-    chosen = [
-        layers[key] if probe_layers[key].residual else replace(layers[key], residual=None) for key in selection.chosen
-    ]
-    return (qdq.quantised(model, chosen, own), replace(spec, precision="int8")), selection
+COMPACT_TWIN, PAPER_TWIN = Size(160, 96), Size(64, 32)
 
 
-def _share(footage: Footage, turns: set[int]) -> Iterator[StereoPair]:
-    """Of every five pairs, the first is left for `verify`, the second chooses layers, and the rest calibrate."""
-    return (pair for _, pair in footage.select(lambda i: i % CHECK_EVERY in turns))
+def calibrate_onnx(
+    graph: PathLike, data: PathLike, output: PathLike, *, method: Method = "percentile", rig: RigFiles = ()
+) -> Selection:
+    """Write an INT8 version of an FP16 graph, calibrated on a folder of pairs or a side-by-side video.
+
+    Layers that would cost too much stay in FP16. The result says which went to INT8, and what each one costs.
+    """
+    footage = Footage(data, rig)
+    refuse_overwrite(output, graph, *footage.paths())
+    _, spec = source = read_graph(graph)
+    if spec.precision != "fp16" or not spec.fused:
+        raise DiffssrError(f"INT8 goes over a fused FP16 graph, and {graph} is not one. Export with the defaults.")
+    int8, selection = to_int8(source, _twin(source), footage, method)
+    write_graph(output, *int8)
+    return selection
 
 
-def _inputs(footage: Footage, spec: GraphSpec) -> Iterator[NDArray[Any]]:
-    pixels = 2 * math.prod(spec.size)
-    for pair in progress(islice(_share(footage, {2, 3, 4}), MAX_CALIBRATION), "calibrating", "pair"):
-        inputs = [small for small, _ in scored_crops(trimmed(pair), spec.size, spec.scale, pixels)]
-        if not footage.is_benchmark:  # a camera's own frames are what the engine will be given
-            inputs += crops(pair, spec.size, pixels)
-        yield from (_encoded(small.stacked(), spec) for small in inputs)
-    for level in (0, 255):  # or a dim set would clip white
-        yield _encoded(np.full((2, *spec.size[::-1], 3), level, np.uint8), spec)
-
-
-def _encoded(views: NDArray[np.uint8], spec: GraphSpec) -> NDArray[Any]:
-    return views if spec.io == "uint8" else to_float(views)
+def _twin(graph: Graph) -> Graph:
+    """The same network at a small size, if its weights are at hand."""
+    _, spec = graph
+    weights = original_weights(spec.origin)
+    if weights is None:
+        log.info("%s is not here, so calibration runs at the graph's full size, which is slower.", spec.origin.model)
+        return graph
+    size = COMPACT_TWIN if isinstance(weights.network, CompactNet) else PAPER_TWIN
+    return exported(weights, size) if math.prod(size) < math.prod(spec.size) else graph

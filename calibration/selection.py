@@ -12,13 +12,13 @@ import onnx
 from numpy.typing import NDArray
 
 from diffssr.calibration.qdq import Layer, quantised
-from diffssr.errors import CheckError
+from diffssr.core.errors import CheckError
+from diffssr.core.pair import StereoPair
+from diffssr.core.progress import progress
 from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.parity import INT8_LOSS, INT8_PSNR, INT8_SHIFT
+from diffssr.formats.graph import GraphSpec
 from diffssr.graphs.runner import OnnxRunner
-from diffssr.images import StereoPair
-from diffssr.progress import progress
-from diffssr.spec.graph import GraphSpec
 
 SAFETY = 0.6  # of the limits that `verify` will hold other pictures to
 

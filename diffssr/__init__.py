@@ -8,53 +8,53 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from diffssr.errors import CheckError, DiffssrError, needs_host
+from diffssr.core.errors import CheckError, DiffssrError, needs_host
 
 if TYPE_CHECKING:
-    from diffssr.bench import benchmark
-    from diffssr.build import build_engine
-    from diffssr.calibrate import calibrate_onnx
-    from diffssr.cost import inspect_graph
-    from diffssr.deploy import deploy_bundle
+    from diffssr.calibration.run import calibrate_onnx
+    from diffssr.core.pair import StereoPair
+    from diffssr.core.runner import Runner
+    from diffssr.data.images import read_pair
+    from diffssr.deploy.cost import inspect_graph
+    from diffssr.deploy.run import deploy_bundle
+    from diffssr.deploy.verify import verify_artifact
+    from diffssr.diagnostics.bench import benchmark
+    from diffssr.diagnostics.doctor import diagnose
+    from diffssr.diagnostics.selftest import check_hardware
+    from diffssr.engines.build import build_engine
     from diffssr.evaluation.protocol import evaluate
     from diffssr.export.run import export_onnx
-    from diffssr.images import StereoPair
     from diffssr.live.frame import Frame
+    from diffssr.live.run import calibrate_rig, open_stream, run_stream
     from diffssr.live.settings import Capture
-    from diffssr.load import load_runner
-    from diffssr.machine import diagnose
-    from diffssr.pictures import read_pair
     from diffssr.rig.rectifier import Rectifier
-    from diffssr.selftest import check_hardware
-    from diffssr.spec.runner import Runner
-    from diffssr.streaming import calibrate_rig, open_stream, run_stream
+    from diffssr.runtime.load import load_runner
     from diffssr.train.run import train_model
     from diffssr.upscale import upscale_files
-    from diffssr.verify import verify_artifact
 
 _MODULES = {
     "Capture": "live.settings",
     "Frame": "live.frame",
     "Rectifier": "rig.rectifier",
-    "Runner": "spec.runner",
-    "StereoPair": "images",
-    "benchmark": "bench",
-    "build_engine": "build",
-    "calibrate_onnx": "calibrate",
-    "calibrate_rig": "streaming",
-    "check_hardware": "selftest",
-    "deploy_bundle": "deploy",
-    "diagnose": "machine",
+    "Runner": "core.runner",
+    "StereoPair": "core.pair",
+    "benchmark": "diagnostics.bench",
+    "build_engine": "engines.build",
+    "calibrate_onnx": "calibration.run",
+    "calibrate_rig": "live.run",
+    "check_hardware": "diagnostics.selftest",
+    "deploy_bundle": "deploy.run",
+    "diagnose": "diagnostics.doctor",
     "evaluate": "evaluation.protocol",
     "export_onnx": "export.run",
-    "inspect_graph": "cost",
-    "load_runner": "load",
-    "open_stream": "streaming",
-    "read_pair": "pictures",
-    "run_stream": "streaming",
+    "inspect_graph": "deploy.cost",
+    "load_runner": "runtime.load",
+    "open_stream": "live.run",
+    "read_pair": "data.images",
+    "run_stream": "live.run",
     "train_model": "train.run",
     "upscale_files": "upscale",
-    "verify_artifact": "verify",
+    "verify_artifact": "deploy.verify",
 }
 __all__ = [
     "Capture", "CheckError", "DiffssrError", "Frame", "Rectifier", "Runner", "StereoPair", "benchmark", "build_engine",

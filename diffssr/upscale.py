@@ -11,23 +11,23 @@ from pathlib import Path
 
 import numpy as np
 
-from diffssr import pictures
-from diffssr.artifacts import identity
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike, existing_file, refuse_inside, refuse_overwrite, sha256
+from diffssr.core.pair import StereoPair
+from diffssr.core.progress import progress
+from diffssr.core.runner import Runner
+from diffssr.data import images
 from diffssr.data.folders import find_pairs, image_files
+from diffssr.data.images import Picture
 from diffssr.data.layout import Layout
 from diffssr.data.resize import resize
 from diffssr.data.video import VIDEO_SUFFIXES
-from diffssr.errors import DiffssrError
-from diffssr.files import PathLike, existing_file, refuse_inside, refuse_overwrite, sha256
-from diffssr.images import StereoPair
+from diffssr.formats.artifacts import identity
+from diffssr.formats.shipped import DEFAULT_MODEL
+from diffssr.live.run import open_stream, run_stream
 from diffssr.live.settings import Capture
-from diffssr.load import Backend, load_runner
-from diffssr.pictures import Picture
-from diffssr.progress import progress
-from diffssr.spec.runner import Runner
-from diffssr.spec.shipped import DEFAULT_MODEL
-from diffssr.streaming import open_stream, run_stream
-from diffssr.tiling import MAX_DISPARITY
+from diffssr.runtime.load import Backend, load_runner
+from diffssr.runtime.tiling import MAX_DISPARITY
 
 log = logging.getLogger(__name__)
 
@@ -86,8 +86,8 @@ def upscale_files(
         settings = repr((identity(model), layout, variant, strip, max_disparity))
         with open_runner() as runner:
             return _batch(runner, jobs[share], unpaired[share], output, layout, settings)
-    if inputs[0].suffix.lower() in pictures.SUFFIXES:
-        targets = [output] if output.suffix.lower() in pictures.SUFFIXES - {".mpo"} else _targets(output)
+    if inputs[0].suffix.lower() in images.SUFFIXES:
+        targets = [output] if output.suffix.lower() in images.SUFFIXES - {".mpo"} else _targets(output)
         for target in targets:
             refuse_overwrite(target, *inputs)
         views = _read(inputs, layout)
@@ -118,7 +118,7 @@ def _share(shard: str) -> slice:
 def _targets(folder: Path, name: str | None = None) -> list[Path]:
     """Where a pair's views go: a batch's by its `name`."""
     suffix, kind = folder.suffix.lower(), mimetypes.guess_type(folder.name)[0] or ""
-    if (suffix in {*VIDEO_SUFFIXES, *pictures.SUFFIXES} or kind.startswith(("image", "video"))) and not folder.is_dir():
+    if (suffix in {*VIDEO_SUFFIXES, *images.SUFFIXES} or kind.startswith(("image", "video"))) and not folder.is_dir():
         raise DiffssrError(
             f"These pictures cannot be written as {folder.name}. Name a folder, or make a video with `diffssr stream`."
         )
@@ -151,7 +151,7 @@ def _batch(
             stamp = hashlib.sha256(
                 repr((settings, [sha256(existing_file(file, "an image")) for file in files])).encode()
             ).hexdigest()
-            if all(pictures.read_stamp(target) == stamp for target in targets):
+            if all(images.read_stamp(target) == stamp for target in targets):
                 result.skipped += 1
                 continue
             views = _read(files, layout)
@@ -164,13 +164,13 @@ def _batch(
 
 
 def _read(files: list[Path], layout: Layout) -> list[Picture]:
-    views = [pictures.read_picture(file) for file in files] if len(files) == 2 else pictures.read_mpo(files[0])
+    views = [images.read_picture(file) for file in files] if len(files) == 2 else images.read_mpo(files[0])
     if views is None:
-        whole = pictures.read_picture(files[0])
+        whole = images.read_picture(files[0])
         halves = layout.halves(whole.rgb, str(files[0]))
         alphas = (None, None) if whole.alpha is None else layout.halves(whole.alpha)
         views = [Picture(rgb, alpha, whole.grey) for rgb, alpha in zip(halves, alphas, strict=True)]
-    pictures.as_pair(views[0], views[1], " and ".join(map(str, files)))
+    images.as_pair(views[0], views[1], " and ".join(map(str, files)))
     return views[::-1] if layout.swap else views
 
 
@@ -184,4 +184,4 @@ def _upscale(runner: Runner, views: list[Picture], targets: list[Path], layout: 
         alphas = [np.full_like(view.rgb[..., :1], 255) if view.alpha is None else view.alpha for view in results]
         alpha = np.concatenate(alphas, layout.axis) if any(view.alpha is not None for view in results) else None
         results = [Picture(layout.join(pair), alpha, all(view.grey for view in results))]
-    pictures.write_pictures(dict(zip(targets, results, strict=True)), stamp=stamp)
+    images.write_pictures(dict(zip(targets, results, strict=True)), stamp=stamp)

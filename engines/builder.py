@@ -7,12 +7,12 @@ import math
 import re
 from pathlib import Path
 
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import sha256, whole_file
+from diffssr.core.pair import Size
 from diffssr.engines import cuda, library, polygraphy_job
-from diffssr.errors import DiffssrError
-from diffssr.files import sha256, whole_file
-from diffssr.images import Size
-from diffssr.spec.engine import EngineInfo, Target
-from diffssr.spec.graph import GraphSpec, read_graph_spec
+from diffssr.formats.engine import EngineInfo, Target
+from diffssr.formats.graph import GraphSpec, read_graph_spec
 
 log = logging.getLogger(__name__)
 

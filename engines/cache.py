@@ -12,14 +12,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from diffssr.core.errors import CheckError, DiffssrError
+from diffssr.core.files import cache_folder, whole_file
 from diffssr.engines import builder, cuda, library
 from diffssr.engines.runner import TensorRtRunner, read_engine
-from diffssr.errors import CheckError, DiffssrError
 from diffssr.evaluation.parity import reference_psnr, required_psnr
 from diffssr.evaluation.timing import timed
-from diffssr.files import cache_folder, whole_file
-from diffssr.spec.bundle import Bundle
-from diffssr.spec.engine import EngineInfo, Target
+from diffssr.formats.bundle import Bundle
+from diffssr.formats.engine import EngineInfo, Target
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from diffssr.errors import DiffssrError
+from diffssr.core.errors import DiffssrError
 
 
 class CudaError(DiffssrError):

@@ -7,9 +7,9 @@ import importlib.util
 import platform
 import re
 
+from diffssr.core.errors import DiffssrError
 from diffssr.engines import cuda
-from diffssr.errors import DiffssrError
-from diffssr.spec.engine import Target
+from diffssr.formats.engine import Target
 
 PLAIN, RTX = "tensorrt", "tensorrt_rtx"
 OLDEST = (10, 3)

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from diffssr.errors import CheckError
-from diffssr.spec.graph import INPUT, OUTPUT
+from diffssr.core.errors import CheckError
+from diffssr.formats.graph import INPUT, OUTPUT
 
 # The caller's import path, and not the working directory.
 CHILD = f"import sys; sys.path[:] = sys.argv[3:]; import {__name__} as job; job.main(*sys.argv[1:3])"

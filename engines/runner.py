@@ -14,13 +14,13 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
+from diffssr.core.errors import CheckError, DiffssrError
+from diffssr.core.files import sha256
 from diffssr.engines import cuda, library
 from diffssr.engines.cuda import call
-from diffssr.errors import CheckError, DiffssrError
-from diffssr.files import sha256
-from diffssr.spec.engine import EngineInfo
-from diffssr.spec.graph import INPUT, OUTPUT
-from diffssr.spec.runner import GraphRunner
+from diffssr.formats.engine import EngineInfo
+from diffssr.formats.graph import INPUT, OUTPUT
+from diffssr.graphs.contract import GraphRunner
 
 log = logging.getLogger(__name__)
 

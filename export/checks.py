@@ -9,15 +9,15 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
+from diffssr.core.errors import CheckError, DiffssrError
+from diffssr.core.pair import Size
 from diffssr.data.samples import sample_pair, scored_crops
-from diffssr.errors import CheckError, DiffssrError
 from diffssr.export.fused import emit, fused_graph
 from diffssr.export.graph import MAX_ELEMENTS, Graph
+from diffssr.formats.graph import IR_VERSION, OPSET, GraphSpec
 from diffssr.graphs.ranges import peaks
 from diffssr.graphs.structure import Structure
-from diffssr.images import Size
 from diffssr.model.network import Network
-from diffssr.spec.graph import IR_VERSION, OPSET, GraphSpec
 
 MAX_SIDE = 8192
 FP16_LIMIT = 65504 / 2  # half of the range is left for pictures brighter or busier than the probe's

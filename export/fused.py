@@ -7,9 +7,9 @@ import onnx
 
 from diffssr.export import boundary, compact, paper
 from diffssr.export.graph import Graph, Value
+from diffssr.formats.graph import INPUT, OUTPUT, GraphSpec
 from diffssr.model.compact import CompactNet
 from diffssr.model.network import Network
-from diffssr.spec.graph import INPUT, OUTPUT, GraphSpec
 
 
 def fused_graph(network: Network, spec: GraphSpec) -> onnx.ModelProto:

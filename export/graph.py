@@ -14,7 +14,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
-from diffssr.spec.graph import IR_VERSION, OPSET
+from diffssr.formats.graph import IR_VERSION, OPSET
 
 MAX_ELEMENTS = 2**31 - 1
 

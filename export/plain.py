@@ -11,8 +11,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from diffssr.formats.graph import INPUT, IR_VERSION, OPSET, OUTPUT, GraphSpec
 from diffssr.model.network import Network
-from diffssr.spec.graph import INPUT, IR_VERSION, OPSET, OUTPUT, GraphSpec
 
 
 class Contract(nn.Module):

@@ -7,16 +7,16 @@ from dataclasses import replace
 import onnx
 import onnxsim
 
-from diffssr.errors import DiffssrError
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike, refuse_overwrite
+from diffssr.core.pair import Size
 from diffssr.export import checks
 from diffssr.export.fused import fused_graph
 from diffssr.export.plain import bar_fusion, plain_graph
-from diffssr.files import PathLike, refuse_overwrite
+from diffssr.formats.graph import GraphSpec, Io, Precision
 from diffssr.graphs.cost import activation_bytes
 from diffssr.graphs.structure import Structure, write_graph
-from diffssr.images import Size
 from diffssr.model import checkpoint
-from diffssr.spec.graph import GraphSpec, Io, Precision
 
 # Folding anything larger would store each layer's mask at the image's size.
 FOLD_LIMIT = "64KB"

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from diffssr.cli.main import run
 from diffssr.data.resize import shrink
 from diffssr.data.samples import sample_pair
-from tests import making
+from tests.support import making
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=list(HealthCheck)

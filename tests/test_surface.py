@@ -13,7 +13,7 @@ import typer
 
 import diffssr
 from diffssr.cli.main import app
-from tests import making
+from tests.support import making
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 from diffssr import StereoPair, load_runner, upscale_files
 from diffssr.evaluation.metrics import psnr
-from tests import making
-from tests.making import files_in, load, save
+from tests.support import making
+from tests.support.making import files_in, load, save
 
 BICUBIC = ("--model", "bicubic-x2")
 

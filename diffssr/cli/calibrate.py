@@ -9,7 +9,7 @@ from typer import Argument
 import diffssr
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
-from diffssr.errors import DiffssrError
+from diffssr.core.errors import DiffssrError
 
 
 def command(

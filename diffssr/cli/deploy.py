@@ -7,7 +7,7 @@ from typer import Option
 import diffssr
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, parity_lines
-from diffssr.spec.shipped import DEFAULT_MODEL
+from diffssr.formats.shipped import DEFAULT_MODEL
 
 
 def command(

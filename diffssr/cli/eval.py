@@ -8,8 +8,8 @@ from typer import Argument, Option
 import diffssr
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
-from diffssr.spec.shipped import DEFAULT_MODEL
-from diffssr.tiling import MAX_DISPARITY
+from diffssr.formats.shipped import DEFAULT_MODEL
+from diffssr.runtime.tiling import MAX_DISPARITY
 
 
 def command(

@@ -29,7 +29,7 @@ from diffssr.cli import (
     upscale,
     verify,
 )
-from diffssr.errors import DiffssrError, redacted
+from diffssr.core.errors import DiffssrError, redacted
 
 COMMANDS = (
     upscale,

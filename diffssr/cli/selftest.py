@@ -8,7 +8,7 @@ from typer import Argument, Exit
 import diffssr
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
-from diffssr.spec.shipped import DEFAULT_MODEL
+from diffssr.formats.shipped import DEFAULT_MODEL
 
 
 def command(

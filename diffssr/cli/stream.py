@@ -8,7 +8,7 @@ from typer import Option
 import diffssr
 from diffssr.cli import options as o
 from diffssr.cli.output import emit
-from diffssr.tiling import MAX_DISPARITY
+from diffssr.runtime.tiling import MAX_DISPARITY
 
 PREVIEW = "127.0.0.1:8080"
 

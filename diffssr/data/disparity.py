@@ -7,7 +7,7 @@ import math
 import cv2
 import numpy as np
 
-from diffssr.images import Floats, StereoPair
+from diffssr.core.pair import Floats, StereoPair
 
 BLOCK = 5
 

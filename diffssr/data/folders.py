@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from diffssr.errors import DiffssrError
-from diffssr.images import StereoPair
-from diffssr.pictures import SUFFIXES, read_pair
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import StereoPair
+from diffssr.data.images import SUFFIXES, read_pair
 
 # The left and the right mark: a folder's name, or the end of a file's stem.
 FOLDER_MARKS = (("left", "right"), ("image_2", "image_3"), ("image_02", "image_03"), ("cam0", "cam1"))

@@ -7,12 +7,12 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike
+from diffssr.core.pair import StereoPair
 from diffssr.data.folders import PairFiles, find_pairs
 from diffssr.data.layout import Layout
 from diffssr.data.video import VideoReader
-from diffssr.errors import DiffssrError
-from diffssr.files import PathLike
-from diffssr.images import StereoPair
 from diffssr.rig.rectifier import Rectifier, RigFiles
 
 VIDEO_STRIDE = 5  # neighbouring frames add little

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffssr.errors import DiffssrError
-from diffssr.images import Pixels, StereoPair
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Pixels, StereoPair
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffssr.images import Pixels, Size, StereoPair
+from diffssr.core.pair import Pixels, Size, StereoPair
 
 
 @lru_cache(maxsize=64)

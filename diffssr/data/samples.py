@@ -8,10 +8,10 @@ from itertools import islice
 
 import numpy as np
 
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Size, StereoPair, fill
 from diffssr.data.footage import Footage
 from diffssr.data.resize import shrink
-from diffssr.errors import DiffssrError
-from diffssr.images import Size, StereoPair, fill
 
 # Checks take every fifth pair of a set, from the first. INT8 calibration never sees those.
 CHECK_EVERY, MAX_CHECKED = 5, 5

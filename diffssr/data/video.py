@@ -12,9 +12,9 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 
-from diffssr.errors import DiffssrError
-from diffssr.files import PathLike, existing_file
-from diffssr.images import Pixels
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike, existing_file
+from diffssr.core.pair import Pixels
 
 VIDEO_SUFFIXES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 BT709_TAG, UNSPECIFIED_TAG, BT601_TAG = 1, 2, 6

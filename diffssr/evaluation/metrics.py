@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from diffssr.images import Pixels, StereoPair
+from diffssr.core.pair import Pixels, StereoPair
 
 MAX_PSNR = 100.0  # stands for equal images, because JSON has no infinity
 

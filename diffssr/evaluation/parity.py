@@ -8,13 +8,13 @@ from statistics import fmean
 
 import numpy as np
 
+from diffssr.core.pair import Floats, Size, StereoPair, to_float, to_pixels
 from diffssr.data.samples import scored_crops
 from diffssr.evaluation.metrics import decibels, psnr, squared_error
-from diffssr.images import Floats, Size, StereoPair, to_float, to_pixels
-from diffssr.spec.engine import Status
-from diffssr.spec.graph import GraphSpec
-from diffssr.spec.reference import Reference, output_crops
-from diffssr.spec.runner import GraphRunner
+from diffssr.formats.engine import Status
+from diffssr.formats.graph import GraphSpec
+from diffssr.formats.reference import Reference, output_crops
+from diffssr.graphs.contract import GraphRunner
 
 FP32_ERROR, FP32_LEVELS = 1e-4, 1
 FP16_PSNR, FP16_SCORE = 55.0, 0.02

@@ -9,18 +9,18 @@ from statistics import fmean
 
 import numpy as np
 
-from diffssr.data.damage import Damage
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike
+from diffssr.core.pair import Size, StereoPair
+from diffssr.core.progress import progress
+from diffssr.core.runner import Runner
+from diffssr.data.degradation import Damage
 from diffssr.data.folders import find_pairs
 from diffssr.data.footage import Footage
 from diffssr.data.resize import shrink
 from diffssr.data.samples import trimmed
-from diffssr.errors import DiffssrError
 from diffssr.evaluation import stereo
 from diffssr.evaluation.metrics import pair_psnr, psnr, ssim
-from diffssr.files import PathLike
-from diffssr.images import Size, StereoPair
-from diffssr.progress import progress
-from diffssr.spec.runner import Runner
 
 LEFT_BORDER = 64  # columns of the left view that the right one cannot see
 SSIM_WINDOW = 7

@@ -5,11 +5,11 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from diffssr.core.pair import StereoPair
+from diffssr.core.runner import Runner
 from diffssr.data.disparity import disparity
 from diffssr.data.resize import resize_pair
 from diffssr.evaluation.metrics import psnr
-from diffssr.images import StereoPair
-from diffssr.spec.runner import Runner
 
 
 def gain(runner: Runner, small: StereoPair, truth: StereoPair, output: StereoPair) -> dict[str, float]:

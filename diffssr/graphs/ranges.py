@@ -9,9 +9,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
+from diffssr.formats.graph import INPUT
 from diffssr.graphs.lowering import lowered
 from diffssr.graphs.runner import open_session
-from diffssr.spec.graph import INPUT
 
 
 def peaks(model: onnx.ModelProto, names: list[str], inputs: Iterable[NDArray[Any]]) -> dict[str, float]:

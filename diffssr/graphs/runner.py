@@ -9,9 +9,9 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
+from diffssr.formats.graph import INPUT, GraphSpec
+from diffssr.graphs.contract import GraphRunner
 from diffssr.graphs.lowering import lowered
-from diffssr.spec.graph import INPUT, GraphSpec
-from diffssr.spec.runner import GraphRunner
 
 
 def open_session(model: onnx.ModelProto, *, in_order: bool = False) -> Any:

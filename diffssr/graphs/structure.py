@@ -9,10 +9,10 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from diffssr.errors import DiffssrError
-from diffssr.files import PathLike, whole_file
-from diffssr.spec import formats
-from diffssr.spec.graph import METADATA_KEY, GraphSpec, read_graph_spec
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike, whole_file
+from diffssr.formats import records
+from diffssr.formats.graph import METADATA_KEY, GraphSpec, read_graph_spec
 
 
 def read_graph(path: PathLike) -> tuple[onnx.ModelProto, GraphSpec]:
@@ -29,7 +29,7 @@ def read_graph(path: PathLike) -> tuple[onnx.ModelProto, GraphSpec]:
 
 
 def write_graph(path: PathLike, model: onnx.ModelProto, spec: GraphSpec) -> None:
-    onnx.helper.set_model_props(model, {METADATA_KEY: formats.dump("graph", spec.fields())})
+    onnx.helper.set_model_props(model, {METADATA_KEY: records.dump("graph", spec.fields())})
     with whole_file(path) as draft:
         draft.write_bytes(model.SerializeToString())
 

@@ -15,9 +15,9 @@ import av
 import cv2
 import numpy as np
 
+from diffssr.core.errors import DiffssrError, redacted
+from diffssr.core.pair import Pixels, Size
 from diffssr.data.video import frame_pixels
-from diffssr.errors import DiffssrError, redacted
-from diffssr.images import Pixels, Size
 from diffssr.live import gstreamer
 from diffssr.live.frame import Shot, clock, from_monotonic
 from diffssr.live.settings import Capture

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from diffssr.images import Pixels, StereoPair
+from diffssr.core.pair import Pixels, StereoPair
 from diffssr.rig.geometry import Matrix
 
 _EPOCH = time.time() - time.monotonic()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import cv2
 
-from diffssr.errors import DiffssrError, redacted
-from diffssr.images import Size
+from diffssr.core.errors import DiffssrError, redacted
+from diffssr.core.pair import Size
 from diffssr.live.settings import Capture
 
 CSI_SIZE = Size(640, 360)

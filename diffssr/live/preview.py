@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import cv2
 import numpy as np
 
-from diffssr.errors import DiffssrError
+from diffssr.core.errors import DiffssrError
 from diffssr.live.frame import Frame
 from diffssr.live.stream import Summary
 

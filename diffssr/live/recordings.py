@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Pixels, StereoPair
 from diffssr.data.folders import find_pairs, marked_views
+from diffssr.data.images import read_picture
 from diffssr.data.video import Timing, VideoReader
-from diffssr.errors import DiffssrError
-from diffssr.images import Pixels, StereoPair
 from diffssr.live.cameras import flipped
 from diffssr.live.frame import Shot, clock
 from diffssr.live.settings import Capture
 from diffssr.live.sources import Source
-from diffssr.pictures import read_picture
 
 
 class Recording(Source):

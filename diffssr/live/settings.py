@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Size
 from diffssr.data.layout import Layout
-from diffssr.errors import DiffssrError
-from diffssr.images import Size
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,14 +15,14 @@ from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 import av
 import numpy as np
 
+from diffssr.core.errors import DiffssrError, redacted
+from diffssr.core.files import refuse_inside, refuse_overwrite, whole_file
+from diffssr.core.pair import Size
+from diffssr.data.images import Picture, write_pictures
 from diffssr.data.video import VIDEO_SUFFIXES, VideoWriter, container_format
-from diffssr.errors import DiffssrError, redacted
-from diffssr.files import refuse_inside, refuse_overwrite, whole_file
-from diffssr.images import Size
 from diffssr.live import gstreamer
 from diffssr.live.frame import Frame
 from diffssr.live.sources import Source
-from diffssr.pictures import Picture, write_pictures
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Pixels
 from diffssr.data.video import Timing
-from diffssr.errors import DiffssrError
-from diffssr.images import Pixels
 from diffssr.live.cameras import Camera, flipped
 from diffssr.live.channel import Channel
 from diffssr.live.frame import Frame, Shot

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from diffssr.errors import DiffssrError
-from diffssr.images import Size, StereoPair
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Size, StereoPair
+from diffssr.core.runner import Runner
 from diffssr.live.channel import Channel
 from diffssr.live.frame import Frame, clock
 from diffssr.live.sources import Source
 from diffssr.rig import alignment
 from diffssr.rig.rectifier import Rectifier
-from diffssr.spec.runner import Runner
 
 log = logging.getLogger(__name__)
 

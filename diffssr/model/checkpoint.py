@@ -13,13 +13,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from diffssr.errors import DiffssrError
-from diffssr.files import PathLike, existing_file, whole_file
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike, existing_file, whole_file
+from diffssr.formats import records, shipped
+from diffssr.formats.graph import Origin
 from diffssr.model import authors
 from diffssr.model.config import PRESETS, CompactConfig, Config, PaperConfig
 from diffssr.model.network import Network, create
-from diffssr.spec import formats, shipped
-from diffssr.spec.graph import Origin
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def load(model: PathLike, strip: int | None = None) -> Checkpoint:
     state, record = (_read_pickle if path.suffix.lower() in (".pth", ".pt", ".ckpt") else read_tensors)(path)
     config, history = None, ()
     if record:
-        with formats.parse("checkpoint", record, path) as fields:
+        with records.parse("checkpoint", record, path) as fields:
             config, history = config_from(fields["config"]), tuple(fields["history"])
     assumed = config is None and strip is None
     try:
@@ -81,7 +81,7 @@ def untrained(preset: str, strip: int | None = None) -> Checkpoint:
 
 
 def save(path: PathLike, network: Network, history: tuple[dict[str, Any], ...] = ()) -> None:
-    record = formats.dump("checkpoint", {"config": config_fields(network.config), "history": history})
+    record = records.dump("checkpoint", {"config": config_fields(network.config), "history": history})
     write_tensors(path, network.state_dict(), record)
 
 

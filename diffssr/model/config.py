@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from diffssr.errors import DiffssrError
+from diffssr.core.errors import DiffssrError
 
 MAX_SIZE = 4096
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from diffssr.images import Floats, StereoPair, to_float, to_pixels
+from diffssr.core.pair import Floats, StereoPair, to_float, to_pixels
+from diffssr.core.runner import Runner
 from diffssr.model.network import Network
-from diffssr.spec.runner import Runner
 
 
 def sees_gpu() -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from diffssr.images import StereoPair
+from diffssr.core.pair import StereoPair
 
 MIN_MATCHES, MAX_ROW_ERROR = 15, 1.5
 WINDOW = (1280, 720)  # of the centre: enough to judge by, at a cost that does not grow

@@ -11,8 +11,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from diffssr.errors import CheckError, DiffssrError
-from diffssr.images import Pixels, Size, StereoPair
+from diffssr.core.errors import CheckError, DiffssrError
+from diffssr.core.pair import Pixels, Size, StereoPair
 from diffssr.rig import opencv
 from diffssr.rig.geometry import Lens
 

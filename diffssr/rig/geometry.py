@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from diffssr.images import Size
+from diffssr.core.pair import Size
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from diffssr.images import Size
+from diffssr.core.pair import Size
 from diffssr.rig.geometry import Camera, Lens, Rig, RigError, check_size, numbers
 
 

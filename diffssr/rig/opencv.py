@@ -10,8 +10,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from diffssr.files import whole_file
-from diffssr.images import Size
+from diffssr.core.files import whole_file
+from diffssr.core.pair import Size
 from diffssr.rig.geometry import Lens, Matrix, Rig, RigError, check_size, numbers, rectified
 
 log = logging.getLogger(__name__)

@@ -14,9 +14,9 @@ import cv2
 import numpy as np
 import yaml
 
-from diffssr.errors import DiffssrError
-from diffssr.files import PathLike, existing_file
-from diffssr.images import Pixels, Size, StereoPair
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike, existing_file
+from diffssr.core.pair import Pixels, Size, StereoPair
 from diffssr.rig import kitti, opencv, robotics, zed
 from diffssr.rig.geometry import Matrix, Rig, RigError
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from diffssr.files import whole_file
-from diffssr.images import Size
+from diffssr.core.files import whole_file
+from diffssr.core.pair import Size
 from diffssr.rig.geometry import (
     CROSSED,
     Camera,

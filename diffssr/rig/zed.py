@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 
-from diffssr.images import Size
+from diffssr.core.pair import Size
 from diffssr.rig.geometry import Lens, Rig, RigError, intrinsics, numbers, rectified
 
 MODES = {

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from diffssr.data.damage import MAX_ROWS, Damage
+from diffssr.core.pair import Floats, Pixels, Size, StereoPair, to_float
+from diffssr.data.degradation import MAX_ROWS, Damage
 from diffssr.data.resize import resize
-from diffssr.images import Floats, Pixels, Size, StereoPair, to_float
 from diffssr.train.recipe import Recipe
 from diffssr.train.store import Source
 

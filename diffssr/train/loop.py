@@ -16,11 +16,11 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
+from diffssr.core.progress import progress
 from diffssr.data.resize import shrink
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.model import checkpoint
 from diffssr.model.runner import TorchRunner
-from diffssr.progress import progress
 from diffssr.train.batches import Batches
 from diffssr.train.state import State
 from diffssr.train.store import Store

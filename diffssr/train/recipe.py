@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from diffssr.errors import DiffssrError
-from diffssr.images import Size
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Size
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike, refuse_overwrite
+from diffssr.core.pair import Size
+from diffssr.core.progress import progress
 from diffssr.data.footage import Footage
-from diffssr.errors import DiffssrError
-from diffssr.files import PathLike, refuse_overwrite
-from diffssr.images import Size
 from diffssr.model import checkpoint
 from diffssr.model.config import PRESETS, CompactConfig, Config
 from diffssr.model.network import create
-from diffssr.progress import progress
 from diffssr.rig.rectifier import RigFiles
 from diffssr.train import loop, store
 from diffssr.train.batches import crop_size

@@ -11,10 +11,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from diffssr.errors import CheckError, DiffssrError
+from diffssr.core.errors import CheckError, DiffssrError
+from diffssr.formats import records
 from diffssr.model.checkpoint import config_from, read_tensors, write_tensors
 from diffssr.model.network import Network
-from diffssr.spec import formats
 from diffssr.train.batches import Batch
 from diffssr.train.loss import training_loss
 from diffssr.train.recipe import Recipe
@@ -76,7 +76,7 @@ class State:
         for i, optimizer in enumerate(self.optimizers):
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer{i}/{index}/{name}": tensor for name, tensor in state.items()}
-        write_tensors(path, tensors, formats.dump("training-state", {"step": self.step, "settings": self.settings}))
+        write_tensors(path, tensors, records.dump("training-state", {"step": self.step, "settings": self.settings}))
 
     def restore(self, path: Path) -> None:
         """Go on from the first process's file, if it has one: other machines need not share its disk."""
@@ -91,7 +91,7 @@ class State:
         def under(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): t.clone() for name, t in tensors.items() if name.startswith(prefix)}
 
-        with formats.parse("training-state", record, path) as fields:
+        with records.parse("training-state", record, path) as fields:
             # As objects, so that a field which an older file lacks takes its default.
             theirs = fields["settings"] | {"config": config_from(fields["settings"]["config"])}
             ours = self.settings | {"config": self.network.config}

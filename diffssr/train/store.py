@@ -14,11 +14,11 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import whole_file
+from diffssr.core.pair import Size, StereoPair
 from diffssr.data.disparity import disparity
 from diffssr.data.resize import resize, resize_pair
-from diffssr.errors import DiffssrError
-from diffssr.files import whole_file
-from diffssr.images import Size, StereoPair
 
 CELL = 16  # of the texture map, in pixels
 PIXEL = np.dtype([("rgb", np.uint8, 3), ("disparity", np.float16)])

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 import torch.nn.functional as F
 
-from diffssr.errors import DiffssrError
+from diffssr.core.errors import DiffssrError
 from diffssr.model.compact import CompactNet
 from diffssr.model.network import Network
 

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 import numpy as np
 
 from diffssr import load_runner, train_model
-from diffssr.data.damage import Damage
+from diffssr.data.degradation import Damage
 from diffssr.data.footage import Footage
 from diffssr.data.samples import trimmed
 from diffssr.evaluation.metrics import pair_psnr

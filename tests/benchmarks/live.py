@@ -14,7 +14,7 @@ from diffssr.live import cameras
 from diffssr.live.frame import clock
 from diffssr.live.sources import CameraSource
 from diffssr.live.stream import Stream
-from tests import making, rigs
+from tests.support import making, rigs
 
 FRAMES = 20_000
 

@@ -5,9 +5,9 @@ import sys
 import time
 
 from diffssr import evaluate, load_runner
+from diffssr.core.pair import Size, fill
 from diffssr.data.samples import sample_pair
-from diffssr.images import Size, fill
-from diffssr.tiling import TiledRunner
+from diffssr.runtime.tiling import TiledRunner
 
 
 class HalfTiles(TiledRunner):

@@ -1,0 +1,77 @@
+"""From an FP16 graph and the user's pictures to an INT8 graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any, get_args
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from diffssr.calibration import qdq, ranges
+from diffssr.calibration.selection import Selection, select
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import StereoPair, to_float
+from diffssr.core.progress import progress
+from diffssr.data.footage import Footage
+from diffssr.data.samples import CHECK_EVERY, crops, scored_crops, trimmed
+from diffssr.formats.graph import GraphSpec
+from diffssr.graphs.structure import Structure
+
+MAX_CALIBRATION, MAX_HELD_OUT = 200, 8
+Graph = tuple[onnx.ModelProto, GraphSpec]
+
+
+def to_int8(graph: Graph, twin: Graph, footage: Footage, method: ranges.Method) -> tuple[Graph, Selection]:
+    """Quantise `graph`. All measuring is done on `twin`: the same network at a size that a CPU runs quickly."""
+    (model, spec), (probe, probe_spec) = graph, twin
+    if method not in get_args(ranges.Method):
+        raise DiffssrError(f"{method} is not a calibration method. Give one of {', '.join(get_args(ranges.Method))}.")
+    pixels = math.prod(probe_spec.size)
+    scenes = [
+        list(scored_crops(trimmed(pair), probe_spec.size, spec.scale, pixels))
+        for pair in islice(_share(footage, {1}), MAX_HELD_OUT)
+    ]
+    if next(_share(footage, {2}), None) is None:
+        raise DiffssrError(
+            f"{footage.path} has too few pairs: INT8 needs one to check on, one to choose layers on and one to "
+            "calibrate on. Give at least 3 pairs or 11 frames of video, and better 30 pairs of varied scenes."
+        )
+    layers, probe_layers = qdq.layers(Structure(model)), qdq.layers(Structure(probe))
+    names = list(dict.fromkeys(name for layer in probe_layers.values() for name in layer.tensors))
+    found = ranges.measure(probe, names, _inputs(footage, probe_spec), method)
+    selection = select(probe, probe_spec, probe_layers.values(), found, scenes)
+    # Padding renames tensors from size to size, but never layers.
+    own = {
+        name: found[twin_name]
+        for key in selection.chosen
+        for name, twin_name in zip(layers[key].tensors, probe_layers[key].tensors, strict=False)
+    }
+    chosen = [
+        layers[key] if probe_layers[key].residual else replace(layers[key], residual=None) for key in selection.chosen
+    ]
+    return (qdq.quantised(model, chosen, own), replace(spec, precision="int8")), selection
+
+
+def _share(footage: Footage, turns: set[int]) -> Iterator[StereoPair]:
+    """Of every five pairs, the first is left for `verify`, the second chooses layers, and the rest calibrate."""
+    return (pair for _, pair in footage.select(lambda i: i % CHECK_EVERY in turns))
+
+
+def _inputs(footage: Footage, spec: GraphSpec) -> Iterator[NDArray[Any]]:
+    pixels = 2 * math.prod(spec.size)
+    for pair in progress(islice(_share(footage, {2, 3, 4}), MAX_CALIBRATION), "calibrating", "pair"):
+        inputs = [small for small, _ in scored_crops(trimmed(pair), spec.size, spec.scale, pixels)]
+        if not footage.is_benchmark:  # a camera's own frames are what the engine will be given
+            inputs += crops(pair, spec.size, pixels)
+        yield from (_encoded(small.stacked(), spec) for small in inputs)
+    for level in (0, 255):  # or a dim set would clip white
+        yield _encoded(np.full((2, *spec.size[::-1], 3), level, np.uint8), spec)
+
+
+def _encoded(views: NDArray[np.uint8], spec: GraphSpec) -> NDArray[Any]:
+    return views if spec.io == "uint8" else to_float(views)

@@ -1,0 +1,59 @@
+"""The whole job once, on a real pair: deploy, upscale two images and a clip, and draw the result."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from diffssr.core.files import whole_file
+from diffssr.core.pair import Pixels
+from diffssr.data.images import Picture, read_pair, write_pictures
+from diffssr.data.layout import Layout
+from diffssr.data.resize import resize_pair, shrink
+from diffssr.data.samples import sample_pair
+from diffssr.data.video import Timing, VideoWriter
+from diffssr.deploy.run import deploy_bundle
+from diffssr.evaluation.metrics import pair_psnr
+from diffssr.formats.shipped import DEFAULT_MODEL
+from diffssr.upscale import upscale_files
+
+FRAMES, DETAIL, ZOOM, CAPTION = 12, np.s_[150:310, 330:530], 2, 34
+
+
+def run_demo(folder: Path) -> dict[str, object]:
+    truth = sample_pair()
+    small = shrink(truth, 2)
+    bundle = deploy_bundle(DEFAULT_MODEL, size=small.size, output=folder / "bundle").bundle
+    inputs = folder / "small-left.png", folder / "small-right.png"
+    write_pictures({inputs[0]: Picture(small.left), inputs[1]: Picture(small.right)})
+    backend = upscale_files(*inputs, output=folder, model=bundle).backend
+
+    with whole_file(folder / "small.mp4") as draft, closing(VideoWriter(draft, Timing())) as clip:
+        for i in range(FRAMES):  # a slow pan
+            clip.write(Layout().join(small.crop(4 * i, i, 320, 232)), float(i / Timing.rate))
+    upscale_files(folder / "small.mp4", output=folder / "upscaled.mp4", model=bundle)
+
+    ours, bicubic = read_pair(folder / "left.png", folder / "right.png"), resize_pair(small, truth.size)
+    scores = pair_psnr(bicubic, truth), pair_psnr(ours, truth)
+    panels = {f"bicubic, {scores[0]:.2f} dB": bicubic, f"{DEFAULT_MODEL}, {scores[1]:.2f} dB": ours, "truth": truth}
+    picture = folder / "comparison.png"
+    write_pictures({picture: Picture(np.hstack([panel(name, pair.left[DETAIL]) for name, pair in panels.items()]))})
+    return {
+        "backend": backend,
+        "bicubic_psnr": scores[0],
+        "psnr": scores[1],
+        "picture": picture,
+        "video": folder / "upscaled.mp4",
+    }
+
+
+def panel(caption: str, detail: Pixels, zoom: int = ZOOM) -> Pixels:
+    """A magnified crop under its caption."""
+    image = Image.fromarray(
+        np.pad(detail.repeat(zoom, 0).repeat(zoom, 1), ((CAPTION, 0), (2, 2), (0, 0)), constant_values=255)
+    )
+    ImageDraw.Draw(image).text((6, 5), caption, "black", ImageFont.load_default(20))
+    return np.array(image)

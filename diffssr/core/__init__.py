@@ -1,0 +1,1 @@
+"""What every stage uses: errors, atomic writes, progress, `StereoPair` and `Runner`."""

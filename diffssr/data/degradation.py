@@ -1,0 +1,61 @@
+"""What real cameras do to a pair. Training `cam` models and `eval --damage` draw from the same ranges."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from diffssr.core.pair import Pixels, StereoPair
+from diffssr.data.resize import shrink
+
+MAX_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Damage:
+    """Lengths are in pixels of the small pair, and noise is in levels."""
+
+    blur: float = 0  # a Gaussian's sigma
+    noise: float = 0  # sigma at mid grey: half its variance is read noise, half grows with the light
+    jpeg: int | None = None  # quality
+    grey: bool = False
+    exposure: float = 1  # the right eye's gain
+    rows: float = 0  # how far the right view sits below the left
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator) -> Damage:
+        return cls(
+            blur=rng.uniform(0.1, 0.8),
+            noise=rng.uniform(1, 8),
+            jpeg=int(rng.integers(60, 96)) if rng.random() < 0.6 else None,
+            grey=bool(rng.random() < 0.2),
+            exposure=2 ** rng.uniform(-0.4, 0.4),
+            rows=rng.uniform(-MAX_ROWS, MAX_ROWS),
+        )
+
+    def apply(self, truth: StereoPair, scale: int, rng: np.random.Generator) -> tuple[StereoPair, StereoPair]:
+        """The damaged small pair, and its truth. Grey, exposure and misalignment are in both: they are to be kept."""
+        shift, height = round(self.rows * scale), truth.size.height
+        rows = np.pad(np.arange(height), abs(shift), "reflect")[abs(shift) - shift :][:height]
+        views = [truth.left, _levels(truth.right[rows] * self.exposure)]
+        if self.grey:
+            views = list(StereoPair(*views).greyed().stacked())
+        blurred = [cv2.GaussianBlur(view, (0, 0), self.blur * scale) if self.blur else view for view in views]
+        small = shrink(StereoPair(*np.array(blurred, np.uint8)), scale)
+        return StereoPair(self._record(small.left, rng), self._record(small.right, rng)), StereoPair(*views)
+
+    def _record(self, view: Pixels, rng: np.random.Generator) -> Pixels:
+        draws = rng.standard_normal((*view.shape[:2], 1 if self.grey else 3))
+        view = _levels(view + draws * self.noise * np.sqrt(0.5 + view / 255))
+        if self.jpeg is None:
+            return view
+        Image.fromarray(view).save(file := io.BytesIO(), "JPEG", quality=self.jpeg)
+        return np.array(Image.open(file))
+
+
+def _levels(values: np.ndarray) -> Pixels:
+    return np.asarray(np.rint(values).clip(0, 255), np.uint8)

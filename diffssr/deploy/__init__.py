@@ -1,0 +1,1 @@
+"""Bundles: making, verifying, costing and reporting on them."""

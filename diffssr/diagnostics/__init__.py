@@ -1,0 +1,1 @@
+"""What this machine has, and how fast and how right it runs."""

@@ -1,0 +1,1 @@
+"""What is stored, and the one place that tells what a path is."""

@@ -1,0 +1,56 @@
+"""An engine's manifest: a file beside it, because the engine itself is exactly TensorRT's bytes."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import existing_file, whole_file
+from diffssr.formats import records
+from diffssr.formats.graph import GraphSpec
+
+Status = Literal["passed", "failed", "compiled, not run"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What an engine fits."""
+
+    library: str  # the module: tensorrt or tensorrt_rtx
+    version: str
+    platform: str
+    sm: int
+    gpu: str | None  # None when compiled for a GPU that was not there
+
+    def __str__(self) -> str:
+        return f"{self.library} {self.version}{f' on {self.gpu}' if self.gpu else ''} (sm {self.sm}, {self.platform})"
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    graph: GraphSpec
+    target: Target
+    sha256: str
+    status: Status = "compiled, not run"
+    psnr: float | None = None  # against the reference, once it has run
+    latency_ms: float | None = None
+
+    def save(self, engine: Path) -> None:
+        with whole_file(manifest_path(engine)) as draft:
+            draft.write_text(records.dump("engine", asdict(self) | {"graph": self.graph.fields()}, indent=2) + "\n")
+
+    @classmethod
+    def load(cls, engine: Path) -> EngineInfo:
+        path = manifest_path(existing_file(engine, "an engine"))
+        if not path.exists():
+            raise DiffssrError(f"{engine} has no manifest. Copy {path.name} with it, or run `diffssr build` again.")
+        text = existing_file(path, "a manifest", records.MAX_RECORD_BYTES).read_bytes()
+        with records.parse("engine", text, path) as fields:
+            fields.update(graph=GraphSpec.from_fields(fields["graph"]), target=Target(**fields["target"]))
+            return cls(**fields)
+
+
+def manifest_path(engine: Path) -> Path:
+    return engine.with_name(f"{engine.name}.json")

@@ -1,0 +1,40 @@
+"""What every runner of an exported graph shares."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffssr.core.errors import CheckError, DiffssrError
+from diffssr.core.pair import StereoPair, to_float, to_pixels
+from diffssr.core.runner import Runner
+from diffssr.formats.graph import GraphSpec
+
+
+class GraphRunner(Runner):
+    """A runner of one exported graph."""
+
+    def __init__(self, spec: GraphSpec, backend: str) -> None:
+        self.spec, self.scale, self.size, self.backend = spec, spec.scale, spec.size, backend
+
+    @abstractmethod
+    def infer(self, tensor: NDArray[Any]) -> NDArray[Any]:
+        """The graph's own input to its own output."""
+
+    def encode(self, pair: StereoPair) -> NDArray[Any]:
+        if pair.size != self.size:
+            raise DiffssrError(f"This graph takes {self.size}, not {pair.size}. Open it with load_runner, which tiles.")
+        return pair.stacked() if self.spec.io == "uint8" else to_float(pair.stacked())
+
+    def decode(self, tensor: NDArray[Any]) -> StereoPair:
+        if self.spec.io == "uint8":
+            return StereoPair(*tensor)
+        if not np.isfinite(tensor).all():
+            raise CheckError(f"{self.backend} gave values that are not finite. Export with --precision fp32.")
+        return StereoPair(*to_pixels(tensor))
+
+    def __call__(self, pair: StereoPair) -> StereoPair:
+        return self.decode(self.infer(self.encode(pair)))

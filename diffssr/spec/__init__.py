@@ -1,1 +1,0 @@
-"""What the stages agree on: the graph's contract, the stored formats and the Runner."""

@@ -1,0 +1,107 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from diffssr import export_onnx
+from diffssr.core.pair import Size
+from diffssr.export.run import exported
+from diffssr.graphs.structure import read_graph, write_graph
+from diffssr.model import checkpoint
+from tests.support.making import SMALL_PAPER, save_lively, save_pair
+
+SIZE = Size(96, 48)
+
+
+@pytest.fixture(params=["rt-x2", "small_x2", "small_x4"])
+def model(request):
+    if request.param == "rt-x2":
+        return request.param
+    return request.getfixturevalue("shared") / "reference" / f"{request.param}.safetensors"
+
+
+def reversed_along(model, axis, ends):
+    """Reverse an axis of the input, the output or both."""
+    graph = model.graph
+    graph.initializer.append(numpy_helper.from_array(np.arange(2 if axis == 0 else 3)[::-1].copy(), "order"))
+    if "in" in ends:
+        for node in graph.node:
+            node.input[:] = ["reversed" if name == "stereo" else name for name in node.input]
+        graph.node.insert(0, helper.make_node("Gather", ["stereo", "order"], ["reversed"], axis=axis))
+    if "out" in ends:
+        next(node for node in graph.node if node.output[0] == "upscaled").output[0] = "straight"
+        graph.node.append(helper.make_node("Gather", ["straight", "order"], ["upscaled"], axis=axis))
+    return model
+
+
+def silenced(weights):
+    """SSCAM adds nothing."""
+    for name, tensor in weights.network.state_dict().items():
+        if name.endswith((".beta", ".gamma")):
+            tensor.zero_()
+        elif name.endswith(".fc.weight"):
+            tensor[:, tensor.shape[1] // 2 :] = 0
+    return weights
+
+
+def test_a_right_graph_passes_and_each_fault_fails(cli, model, truth, tmp_path):
+    good, spec = exported(checkpoint.load(model), SIZE)
+    scene = truth.crop(250, 170, SIZE.width * spec.scale, SIZE.height * spec.scale)  # one crop, for speed
+    save_pair(tmp_path / "scene", scene)
+    other = checkpoint.load(model)
+    for tensor in other.network.state_dict().values():
+        tensor *= 1.02
+
+    def copy():
+        return onnx.ModelProto.FromString(good.SerializeToString())
+
+    graphs = {
+        "good": good,
+        "other weights": exported(other, SIZE)[0],
+        "swapped eyes": reversed_along(copy(), 0, "in"),
+        "red and blue": reversed_along(copy(), 3, "out"),
+        "red and blue on entry and exit": reversed_along(copy(), 3, "in out"),
+        "no SSCAM": exported(silenced(checkpoint.load(model)), SIZE)[0],
+    }
+    codes = {}
+    for name, graph in graphs.items():
+        write_graph(tmp_path / "graph.onnx", graph, spec)
+        codes[name] = cli("verify", tmp_path / "graph.onnx", "--data", tmp_path / "scene").code
+    assert codes == dict.fromkeys(graphs, 1) | {"good": 0}
+
+
+@pytest.mark.parametrize(("io", "most"), [("float", 1e-4), ("uint8", 1)])
+def test_fp32_is_all_but_exact(cli, tmp_path, io, most):
+    export_onnx("rt-x2", "75x41", tmp_path / "g.onnx", precision="fp32", io=io)
+    report = cli("verify", tmp_path / "g.onnx", "--json").json
+    assert report["passed"] and report["checks"][0]["max_error"] <= most
+
+
+def test_fp16_meets_both_limits_on_a_benchmark(cli, graph, shared):
+    (check,) = cli("verify", graph, "--data", shared / "data/test/Middlebury", "--json").json["checks"]
+    assert (check["status"], check["backend"]) == ("passed", "onnxruntime-cpu")
+    assert check["psnr"] >= 55 and abs(check["score"] - check["pytorch_score"]) <= 0.02
+
+
+def test_against_names_the_weights(cli, tmp_path):
+    first, second = (save_lively(tmp_path / f"{seed}.safetensors", SMALL_PAPER, seed) for seed in (0, 1))
+    export_onnx(first, "40x24", tmp_path / "g.onnx")
+    assert cli("verify", tmp_path / "g.onnx", "--against", second).code == 1
+    moved = first.rename(tmp_path / "moved.safetensors")
+    cli("verify", tmp_path / "g.onnx").refused("--against")
+    assert cli("verify", tmp_path / "g.onnx", "--against", moved).code == 0
+
+
+def test_missing_cut_and_foreign_graphs_are_refused(cli, graph, tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(graph.read_bytes()[:-300])
+    (tmp_path / "headless.onnx").write_bytes(graph.read_bytes()[5000:])
+    model, _ = read_graph(graph)
+    del model.metadata_props[:]
+    onnx.save(model, tmp_path / "foreign.onnx")
+    for name, cause in {
+        "none": "neither a file",
+        "cut": "cut short",
+        "headless": "damaged",
+        "foreign": "not made by",
+    }.items():
+        cli("verify", tmp_path / f"{name}.onnx").refused(cause)

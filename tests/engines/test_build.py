@@ -1,0 +1,113 @@
+"""Real builds by TensorRT-RTX, which compiles without a GPU. Nothing here runs an engine."""
+
+import hashlib
+import json
+import subprocess
+import sys
+
+import pytest
+
+from diffssr import CheckError, DiffssrError, export_onnx, inspect_graph
+from diffssr.engines import builder, cuda, library, polygraphy_job
+from diffssr.formats import shipped
+from diffssr.formats.engine import Target
+from diffssr.model.config import PaperConfig
+from tests.support.making import files_in, save_lively
+
+pytestmark = pytest.mark.skipif(not library.installed(library.RTX), reason="needs the rtx extra")
+no_gpu = pytest.mark.skipif(cuda.find_gpu() is not None, reason="this is what a machine without a GPU is told")
+
+
+@pytest.fixture(scope="module")
+def engine(graph, store):
+    builder.build(graph, store / "rt.engine", library.absent_target(86))
+    return store / "rt.engine"
+
+
+def test_the_engine_file_is_the_builders_bytes(engine):
+    data, manifest = engine.read_bytes(), json.loads(engine.with_suffix(".engine.json").read_text())
+    assert data[1:4] == b"trt" and b"diffssr-engine" not in data
+    assert manifest["sha256"] == hashlib.sha256(data).hexdigest()
+    assert (manifest["status"], manifest["target"]["sm"], manifest["graph"]["precision"]) == (
+        "compiled, not run",
+        86,
+        "fp16",
+    )
+
+
+@no_gpu
+def test_an_engine_that_did_not_run_never_passes(cli, engine, drawn, tmp_path):
+    result = cli("verify", engine, "--json")
+    assert result.code == 2 and not result.json["passed"] and result.json["checks"][0]["status"] == "compiled, not run"
+    assert "passed" not in cli("verify", engine).out
+    cli("upscale", drawn, "-o", tmp_path / "out", "--model", engine).refused("no GPU", ".onnx")
+
+
+@no_gpu
+def test_build_says_what_it_needs(cli, graph, tmp_path):
+    cli("build", graph, "-o", tmp_path / "e.engine").refused("no NVIDIA GPU", "--sm 86")
+    cli("build", graph, "-o", tmp_path / "e.engine", "--sm", 87).refused("Jetson", "build on that machine")
+    assert not files_in(tmp_path)
+
+
+@pytest.mark.parametrize("name", shipped.checkpoints())
+def test_shipped_models_fuse_all_attention_and_meet_their_floor(name, tmp_path):
+    export_onnx(name, "640x360", tmp_path / "g.onnx")
+    cost, heavy = inspect_graph(tmp_path / "g.onnx"), name.startswith("hq")
+    assert (cost.fused_attention, cost.loose_softmax) == (6 if heavy else 2, 0)
+    assert cost.floor_ms["Orin Nano 8GB Super"] <= (150 if heavy else 20)
+
+
+def test_inspect_agrees_with_the_yardstick(shared, graph):
+    command = [sys.executable, shared / "tools/plan_cost.py", graph, "--json"]
+    expected, cost = json.loads(subprocess.run(command, capture_output=True, check=True).stdout), inspect_graph(graph)
+    assert (cost.kernels, round(cost.traffic_mb, 1)) == (expected["kernels"], expected["traffic_mb"])
+    assert cost.floor_ms["Orin Nano 8GB Super"] == expected["orin_nano_floor_ms"]
+
+
+def test_a_full_width_paper_block_fuses_within_its_share_of_the_budget(tmp_path):
+    export_onnx(save_lively(tmp_path / "p.safetensors", PaperConfig(4, blocks=1)), "320x96", tmp_path / "g.onnx")
+    cost = inspect_graph(tmp_path / "g.onnx")
+    assert (cost.fused_attention, cost.loose_softmax) == (9, 0)
+    # Of these, 13 kernels and 800 MB are outside the block, and the whole model's 13 blocks may take 700 and 48.6 GB.
+    assert cost.kernels <= 13 + (700 - 13) / 13 and cost.traffic_mb <= 800 + (48_600 - 800) / 13
+
+
+def test_int8_keeps_attention_fused_and_the_unfused_graph_has_none(bundle):
+    int8, unfused = (inspect_graph(bundle, variant=variant) for variant in ("int8", "unfused"))
+    assert (int8.fused_attention, int8.loose_softmax, unfused.fused_attention) == (2, 0, 0)
+
+
+@pytest.mark.parametrize(("options", "size"), [({"precision": "fp32", "io": "float"}, "37x21"), ({}, "1280x720")])
+def test_other_graphs_build(cli, tmp_path, options, size):
+    export_onnx("rt-x2", size, tmp_path / "g.onnx", **options)
+    assert cli("build", tmp_path / "g.onnx", "--sm", 86, "--json").json["status"] == "compiled, not run"
+    assert (tmp_path / "g.engine").stat().st_size > 10**5
+
+
+@pytest.mark.parametrize("version", ["10.3.0", "11.0.0"])
+def test_polygraphys_plain_tensorrt_path_builds(graph, tmp_path, monkeypatch, version):
+    """Plain TensorRT cannot build without a GPU, so TensorRT-RTX answers to its name."""
+    shim = f"import sys, tensorrt_rtx as trt\ntrt.__version__ = '{version}'\nsys.modules['tensorrt'] = trt\n"
+    (tmp_path / "tensorrt.py").write_text(shim)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "timing").touch()
+    target = Target("tensorrt", version, "linux", 86, "a GPU")
+    log = builder.compile_graph(graph, tmp_path / "e.engine", target, tmp_path / "timing", 2**30)
+    assert (tmp_path / "e.engine").read_bytes()[1:4] == b"trt" and "mha" in log
+
+
+def test_a_refused_graph_gives_tensorrts_reason(graph, tmp_path):
+    (tmp_path / "g.onnx").write_bytes(graph.read_bytes().replace(b"Softmax", b"Softmux"))
+    with pytest.raises(CheckError, match="Softmux"):
+        builder.build(tmp_path / "g.onnx", tmp_path / "e.engine", library.absent_target(86))
+    assert files_in(tmp_path) == ["g.onnx"]
+
+
+def test_a_killed_build_leaves_the_old_engine(graph, tmp_path, monkeypatch):
+    (tmp_path / "e.engine").write_bytes(b"old")
+    dying = "import json, os, sys; open(json.loads(sys.argv[2])['engine'], 'w').write('half'); os.kill(os.getpid(), 9)"
+    monkeypatch.setattr(polygraphy_job, "CHILD", dying)
+    with pytest.raises(DiffssrError, match="killed"):
+        builder.build(graph, tmp_path / "e.engine", library.absent_target(86))
+    assert files_in(tmp_path) == ["e.engine"] and (tmp_path / "e.engine").read_bytes() == b"old"

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from diffssr import Runner, StereoPair, evaluate, load_runner, read_pair
+from diffssr.core.pair import Size
+from diffssr.data.degradation import Damage
+from diffssr.data.resize import resize, shrink
+from diffssr.evaluation.metrics import pair_psnr
+from tests.support import making
+
+
+@pytest.mark.parametrize(
+    ("dataset", "scale", "pair", "left"),
+    [
+        ("Middlebury", 2, 30.60, 30.46),
+        ("Middlebury", 4, 26.40, 26.27),
+        ("KITTI2012", 2, 28.51, 28.44),
+        ("KITTI2012", 4, 24.58, 24.52),
+    ],
+)
+def test_bicubic_rows_equal_the_published_ones(cli, shared, dataset, scale, pair, left):
+    scores = cli("eval", shared / "data/test" / dataset, "--model", f"bicubic-x{scale}", "--json").json
+    assert (scores["psnr"], scores["left_psnr"]) == pytest.approx((pair, left), abs=0.01)
+    assert 0.7 < scores["ssim"] < 0.95 and scores["left_ssim"] == pytest.approx(scores["ssim"], abs=0.01)
+
+
+@pytest.mark.parametrize("scale", [2, 4])
+def test_the_shrink_matches_the_benchmarks_files_bit_for_bit(shared, scale):
+    folder = shared / "data/test/Middlebury"
+    truth = read_pair(*(folder / f"hr/piano/hr{eye}.png" for eye in (0, 1)))
+    given = read_pair(*(folder / f"lr_x{scale}/piano/lr{eye}.png" for eye in (0, 1)))
+    assert np.array_equal(shrink(truth, scale).stacked(), given.stacked())
+
+
+def test_resize_uses_matlabs_kernel():
+    spike = np.array([100, 100, 100, 228, 100, 100], np.uint8).reshape(1, 6, 1)
+    assert (resize(spike, Size(12, 1))[0, 3:11, 0].astype(int) - 100).tolist() == [-3, -9, 29, 111, 111, 29, -9, -3]
+
+
+class Borrower(Runner):
+    """Its left view is half the right one, moved by the drawn pairs' disparity."""
+
+    scale, size, backend = 2, None, "test"
+
+    def __call__(self, pair):
+        left = pair.left // 2 + np.roll(pair.right, 4, 1) // 2
+        return load_runner("bicubic-x2")(StereoPair(left, pair.right))
+
+
+def test_stereo_gain_sees_a_model_that_uses_the_other_view(tmp_path):
+    data = making.write_pairs(tmp_path, 1)
+    alone = evaluate(load_runner("bicubic-x2"), data, stereo_gain=True, disparity=True).mean
+    both = evaluate(Borrower(), data, stereo_gain=True).mean
+    assert alone["stereo_gain"] == alone["blank_cost"] == 0 and both["stereo_gain"] > 3 and both["blank_cost"] > 3
+    assert alone["disparity_error_ours"] == alone["disparity_error_bicubic"] < 0.2
+    assert alone["damaged_disparity_bad_ours"] == alone["damaged_disparity_bad_bicubic"] > alone["disparity_bad_ours"]
+
+
+def test_damage_is_fixed_and_keeps_geometry_and_exposure_in_the_truth(truth, tmp_path):
+    data = making.write_pairs(tmp_path, 2)
+    first, second, clean = (evaluate(load_runner("bicubic-x2"), data, damage=d).mean for d in (True, True, False))
+    assert first == second and first["psnr"] < clean["psnr"]
+    small, moved = Damage(rows=1.5, exposure=0.5, grey=True).apply(truth, 2, np.random.default_rng(0))
+    assert small.is_grey() and pair_psnr(small, shrink(moved, 2)) == 100
+    assert np.abs(moved.right[3:] - truth.greyed().right[:-3] / 2).max() <= 1.5

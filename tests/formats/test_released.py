@@ -1,0 +1,42 @@
+"""Files that released versions wrote. They are never remade: every later release must open them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import diffssr
+from diffssr.engines.runner import read_engine
+from diffssr.formats import records
+from diffssr.model import checkpoint
+
+FOLDER = Path(__file__).with_name("1")
+
+
+def test_the_checkpoint_still_gives_the_bundles_graph(cli):
+    assert cli("verify", FOLDER / "bundle/fp16.onnx", "--against", FOLDER / "run/model.safetensors").code == 0
+
+
+def test_the_bundle_still_matches_its_stored_outputs(cli):
+    result = cli("verify", FOLDER / "bundle", "--json").json
+    assert result["passed"] and result["checks"][0]["psnr"] > 55
+
+
+def test_the_engine_manifest_still_opens():
+    info = read_engine(FOLDER / "tiny.engine")
+    assert (info.graph.size, info.target.sm, info.status) == ((16, 8), 86, "compiled, not run")
+
+
+def test_the_training_state_still_resumes(cli, tmp_path):
+    run = shutil.copytree(FOLDER / "run", tmp_path / "run")
+    settings = ("--steps", 4, "--patch", "16x8", "--batch", 1)
+    result = cli("train", FOLDER / "start.safetensors", "--data", FOLDER / "pairs", "-o", run, *settings)
+    assert "from step 2" in result.err and checkpoint.load(run / "model.safetensors").history[-1]["steps_done"] == 4
+
+
+@pytest.mark.parametrize("kind", records.VERSIONS)
+def test_a_newer_format_is_refused_by_name(kind):
+    newer = json.dumps(json.loads(records.dump(kind, {})) | {"version": 99})
+    with pytest.raises(diffssr.DiffssrError, match=f"{kind} format 99.*Upgrade"), records.parse(kind, newer, Path("x")):
+        pass
