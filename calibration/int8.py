@@ -23,12 +23,12 @@ from diffssr.formats.graph import GraphSpec
 from diffssr.graphs.structure import Structure
 
 MAX_CALIBRATION, MAX_HELD_OUT = 200, 8
-Graph = tuple[onnx.ModelProto, GraphSpec]
+Exported = tuple[onnx.ModelProto, GraphSpec]
 
 
-def to_int8(graph: Graph, twin: Graph, footage: Footage, method: ranges.Method) -> tuple[Graph, Selection]:
-    """Quantise `graph`. All measuring is done on `twin`: the same network at a size that a CPU runs quickly."""
-    (model, spec), (probe, probe_spec) = graph, twin
+def to_int8(graph: Exported, proxy: Exported, footage: Footage, method: ranges.Method) -> tuple[Exported, Selection]:
+    """Quantise `graph`. All measuring is done on `proxy`: the same network at a size that a CPU runs quickly."""
+    (model, spec), (probe, probe_spec) = graph, proxy
     if method not in get_args(ranges.Method):
         raise DiffssrError(f"{method} is not a calibration method. Give one of {', '.join(get_args(ranges.Method))}.")
     pixels = math.prod(probe_spec.size)
@@ -47,9 +47,9 @@ def to_int8(graph: Graph, twin: Graph, footage: Footage, method: ranges.Method) 
     selection = select(probe, probe_spec, probe_layers.values(), found, scenes)
     # Padding renames tensors from size to size, but never layers.
     own = {
-        name: found[twin_name]
+        name: found[proxy_name]
         for key in selection.chosen
-        for name, twin_name in zip(layers[key].tensors, probe_layers[key].tensors, strict=False)
+        for name, proxy_name in zip(layers[key].tensors, probe_layers[key].tensors, strict=False)
     }
     chosen = [
         layers[key] if probe_layers[key].residual else replace(layers[key], residual=None) for key in selection.chosen
@@ -65,10 +65,10 @@ def _share(footage: Footage, turns: set[int]) -> Iterator[StereoPair]:
 def _inputs(footage: Footage, spec: GraphSpec) -> Iterator[NDArray[Any]]:
     pixels = 2 * math.prod(spec.size)
     for pair in progress(islice(_share(footage, {2, 3, 4}), MAX_CALIBRATION), "calibrating", "pair"):
-        inputs = [small for small, _ in scored_crops(trimmed(pair), spec.size, spec.scale, pixels)]
+        inputs = [lr for lr, _ in scored_crops(trimmed(pair), spec.size, spec.scale, pixels)]
         if not footage.is_benchmark:  # a camera's own frames are what the engine will be given
             inputs += crops(pair, spec.size, pixels)
-        yield from (_encoded(small.stacked(), spec) for small in inputs)
+        yield from (_encoded(lr.stacked(), spec) for lr in inputs)
     for level in (0, 255):  # or a dim set would clip white
         yield _encoded(np.full((2, *spec.size[::-1], 3), level, np.uint8), spec)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 
-from diffssr.calibration.int8 import Graph, to_int8
+from diffssr.calibration.int8 import Exported, to_int8
 from diffssr.calibration.ranges import Method
 from diffssr.calibration.selection import Selection
 from diffssr.core.errors import DiffssrError
@@ -20,7 +20,7 @@ from diffssr.rig.rectifier import RigFiles
 
 log = logging.getLogger(__name__)
 
-COMPACT_TWIN, PAPER_TWIN = Size(160, 96), Size(64, 32)
+COMPACT_PROXY, PAPER_PROXY = Size(160, 96), Size(64, 32)
 
 
 def calibrate_onnx(
@@ -35,17 +35,17 @@ def calibrate_onnx(
     _, spec = source = read_graph(graph)
     if spec.precision != "fp16" or not spec.fused:
         raise DiffssrError(f"INT8 goes over a fused FP16 graph, and {graph} is not one. Export with the defaults.")
-    int8, selection = to_int8(source, _twin(source), footage, method)
+    int8, selection = to_int8(source, _proxy(source), footage, method)
     write_graph(output, *int8)
     return selection
 
 
-def _twin(graph: Graph) -> Graph:
+def _proxy(graph: Exported) -> Exported:
     """The same network at a small size, if its weights are at hand."""
     _, spec = graph
     weights = original_weights(spec.origin)
     if weights is None:
         log.info("%s is not here, so calibration runs at the graph's full size, which is slower.", spec.origin.model)
         return graph
-    size = COMPACT_TWIN if isinstance(weights.network, CompactNet) else PAPER_TWIN
+    size = COMPACT_PROXY if isinstance(weights.network, CompactNet) else PAPER_PROXY
     return exported(weights, size) if math.prod(size) < math.prod(spec.size) else graph

@@ -43,32 +43,32 @@ def select(
     INT8 adds about the same noise to each scene, so a smooth one loses several times the mean. A few scenes' mean would
     say too little about the next few.
     """
-    truths = [np.stack([truth.stacked() for _, truth in crops]) for crops in scenes]
+    hrs = [np.stack([hr.stacked() for _, hr in crops]) for crops in scenes]
 
     def outputs(chosen: Collection[Layer]) -> list[NDArray[np.uint8]]:
         with OnnxRunner(quantised(model, chosen, ranges), spec) as runner:
-            return [np.stack([runner(small).stacked() for small, _ in crops]) for crops in scenes]
+            return [np.stack([runner(lr).stacked() for lr, _ in crops]) for crops in scenes]
 
     exact = outputs([])
 
     def loss(got: list[NDArray[np.uint8]]) -> float:
-        return fmean(map(psnr, exact, truths)) - fmean(map(psnr, got, truths))
+        return fmean(map(psnr, exact, hrs)) - fmean(map(psnr, got, hrs))
 
     sensitivity = {layer.name: loss(outputs([layer])) for layer in progress(layers, "sensitivity", "layer")}
     chosen = sorted(layers, key=lambda layer: max(sensitivity[layer.name], 0) / layer.weights)
     while chosen:
         got = outputs(chosen)
-        if all(map(harmless, got, exact, truths)):
+        if all(map(harmless, got, exact, hrs)):
             share = sum(layer.weights for layer in chosen) / sum(layer.weights for layer in layers)
             return Selection([layer.name for layer in chosen], sensitivity, loss(got), share)
         chosen.pop()
     raise CheckError("No layer can go to INT8 without a visible loss on these frames. Use FP16, or another --method.")
 
 
-def harmless(got: NDArray[np.uint8], exact: NDArray[np.uint8], truth: NDArray[np.uint8]) -> bool:
+def harmless(got: NDArray[np.uint8], exact: NDArray[np.uint8], hr: NDArray[np.uint8]) -> bool:
     """Whether one scene is well within each limit of `verify`."""
     return (
-        psnr(exact, truth) - psnr(got, truth) <= SAFETY * INT8_LOSS
+        psnr(exact, hr) - psnr(got, hr) <= SAFETY * INT8_LOSS
         and abs(float(got.mean() - exact.mean())) <= SAFETY * INT8_SHIFT
         and psnr(got, exact) >= INT8_PSNR - 10 * math.log10(SAFETY)
     )

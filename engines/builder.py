@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import sha256, whole_file
+from diffssr.core.files import atomic_write, sha256
 from diffssr.core.pair import Size
 from diffssr.engines import cuda, library, polygraphy_job
 from diffssr.formats.engine import EngineInfo, Target
@@ -24,7 +24,7 @@ def build(graph: Path, engine: Path, target: Target, timing_cache: Path | None =
     spec = read_graph_spec(graph)
     workspace = _workspace(spec) if target.gpu else None
     log.info("Building %s %s for %s. On a Jetson this takes minutes.", spec.size, spec.precision, target)
-    with whole_file(engine) as draft:
+    with atomic_write(engine) as draft:
         compile_graph(graph, draft, target, timing_cache, workspace)
         info = EngineInfo(spec, target, sha256(draft))
     info.save(engine)

@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from diffssr.core.errors import CheckError, DiffssrError
-from diffssr.core.files import cache_folder, whole_file
+from diffssr.core.files import atomic_write, cache_folder
 from diffssr.engines import builder, cuda, library
 from diffssr.engines.runner import TensorRtRunner, read_engine
 from diffssr.evaluation.parity import reference_psnr, required_psnr
@@ -106,7 +106,7 @@ def _passing(bundle: Bundle, variant: str) -> CachedEngine:
 
 def _build(graph: Path, path: Path, target: Target) -> EngineInfo:
     kept = path.with_name("timing.cache")
-    with whole_file(kept) as draft:  # Polygraphy rewrites it in place, which a kill would leave broken
+    with atomic_write(kept) as draft:  # Polygraphy rewrites it in place, which a kill would leave broken
         draft.write_bytes(kept.read_bytes() if kept.exists() else b"")
         try:
             return builder.build(graph, path, target, draft)

@@ -56,7 +56,7 @@ def check_fp16_range(network: Network, spec: GraphSpec) -> None:
     if max(found.values()) <= FP16_LIMIT:
         names = [name for name in structure.producer if structure.types[name] == TensorProto.FLOAT16]
         samples = scored_crops(sample_pair(), PROBE_SIZE, spec.scale, 2 * math.prod(PROBE_SIZE))
-        found = peaks(model, names, (small.stacked() for small, _ in samples))
+        found = peaks(model, names, (lr.stacked() for lr, _ in samples))
     for name, peak in found.items():
         if not peak <= FP16_LIMIT:
             raise CheckError(f"Tensor {name} reaches {peak:.3g}, too near or past FP16's 65504. Use --precision fp32.")

@@ -53,7 +53,7 @@ def _exchange(g: Graph, x: Value, exchange: object) -> Value:
 
 
 def _dcal(g: Graph, x: Value, dcal: object) -> Value:
-    assert isinstance(dcal, compact.DCAL)
+    assert isinstance(dcal, compact.CompactDCAL)
     with g.scope("attn"):
         x = g.add(x, layouts.channels_first(g, _window_attention(g, layouts.channels_last(g, x), dcal.attn)))
     with g.scope("sscam"):
@@ -66,7 +66,7 @@ def _dcal(g: Graph, x: Value, dcal: object) -> Value:
         return g.add(conv(g, hidden, dcal.out), x)
 
 
-def _window_attention(g: Graph, x: Value, attn: compact.DiffAttention) -> Value:
+def _window_attention(g: Graph, x: Value, attn: compact.PatchDiffAttention) -> Value:
     """(A1 - lambda A2) V never fuses. As A1 V - lambda A2 V it is two plain heads, subtracted by the projection."""
     q, k, v = np.split(array(attn.qkv.weight), 3)
     maps, width = attn.maps, fusable(len(v))
@@ -81,7 +81,7 @@ def _window_attention(g: Graph, x: Value, attn: compact.DiffAttention) -> Value:
     return layouts.from_windows(g, g.linear(heads, pad_heads(out, maps, width).T), x.shape, attn.window, compact.PATCH)
 
 
-def _sscam(g: Graph, x: Value, sscam: compact.SSCAM) -> Value:
+def _sscam(g: Graph, x: Value, sscam: compact.CorrelationSSCAM) -> Value:
     n, c, h, w = x.shape
     gain = np.full(c, array(sscam.descriptor.gain()))
     descriptors = g.layer_norm(layouts.channels_last(g, conv(g, x, sscam.descriptor.conv)), gain, 0 * gain, compact.EPS)

@@ -1,4 +1,4 @@
-"""Remakes the ready bundles that the wheel carries. Run it whenever shipped weights or the exporter change."""
+"""Remakes the prebuilt bundles that the wheel carries. Run it whenever shipped weights or the exporter change."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from diffssr.core.errors import CheckError
-from diffssr.core.files import whole_folder
+from diffssr.core.files import atomic_folder
 from diffssr.core.pair import Size, StereoPair
 from diffssr.data.resize import shrink
 from diffssr.deploy.run import TILE, write_graphs, write_reference
@@ -36,7 +36,7 @@ def main() -> None:
     for model in MODELS:
         weights = checkpoint.load(model)
         for size in SIZES:
-            with whole_folder(shipped.BUNDLES / model / str(size)) as folder:
+            with atomic_folder(shipped.BUNDLES / model / str(size)) as folder:
                 write_reference(folder, weights, write_graphs(folder, weights, size, True), drawn_pair())
                 if failed := [check for check in verify_bundle(read_bundle(folder), None) if check.status == "failed"]:
                     raise CheckError(str(failed))

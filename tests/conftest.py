@@ -57,13 +57,13 @@ def cli(capsys):
 
 
 @pytest.fixture(scope="session")
-def truth():
+def hr():
     return sample_pair()
 
 
 @pytest.fixture(scope="session")
-def small(truth):
-    return shrink(truth, 2)
+def lr(hr):
+    return shrink(hr, 2)
 
 
 @pytest.fixture(scope="session")
@@ -74,7 +74,7 @@ def store(tmp_path_factory):
 @pytest.fixture(scope="session")
 def paper_file(store):
     """A small `paper` checkpoint in which every branch counts."""
-    return making.save_lively(store / "paper.safetensors", making.SMALL_PAPER)
+    return making.save_active_network(store / "paper.safetensors", making.SMALL_PAPER)
 
 
 @pytest.fixture(scope="session")

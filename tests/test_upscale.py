@@ -17,8 +17,8 @@ BICUBIC = ("--model", "bicubic-x2")
 
 
 @pytest.fixture
-def pair(small):
-    return small.crop(150, 80, 24, 16)
+def pair(lr):
+    return lr.crop(150, 80, 24, 16)
 
 
 def upscaled(tmp_path, *inputs, **options):

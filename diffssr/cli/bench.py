@@ -16,7 +16,7 @@ def command(
     runs: Annotated[int, Option(help="The most runs in one measurement.")] = 200,
     seconds: o.Seconds = 15,
     compile: Annotated[bool, Option(help="Include torch.compile.")] = True,
-    unfused: Annotated[bool | None, Option(help="Include the as-written graph. Default: not for `paper`.")] = None,
+    unfused: Annotated[bool | None, Option(help="Include the unfused graph. Default: not for `paper`.")] = None,
     strip: o.Strip = None,
     as_json: o.Json = False,
 ) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from diffssr.core.files import whole_file
+from diffssr.core.files import atomic_write
 from diffssr.core.pair import Pixels
 from diffssr.data.images import Picture, read_pair, write_pictures
 from diffssr.data.layout import Layout
@@ -24,21 +24,21 @@ FRAMES, DETAIL, ZOOM, CAPTION = 12, np.s_[150:310, 330:530], 2, 34
 
 
 def run_demo(folder: Path) -> dict[str, object]:
-    truth = sample_pair()
-    small = shrink(truth, 2)
-    bundle = deploy_bundle(DEFAULT_MODEL, size=small.size, output=folder / "bundle").bundle
+    hr = sample_pair()
+    lr = shrink(hr, 2)
+    bundle = deploy_bundle(DEFAULT_MODEL, size=lr.size, output=folder / "bundle").bundle
     inputs = folder / "small-left.png", folder / "small-right.png"
-    write_pictures({inputs[0]: Picture(small.left), inputs[1]: Picture(small.right)})
+    write_pictures({inputs[0]: Picture(lr.left), inputs[1]: Picture(lr.right)})
     backend = upscale_files(*inputs, output=folder, model=bundle).backend
 
-    with whole_file(folder / "small.mp4") as draft, closing(VideoWriter(draft, Timing())) as clip:
+    with atomic_write(folder / "small.mp4") as draft, closing(VideoWriter(draft, Timing())) as clip:
         for i in range(FRAMES):  # a slow pan
-            clip.write(Layout().join(small.crop(4 * i, i, 320, 232)), float(i / Timing.rate))
+            clip.write(Layout().join(lr.crop(4 * i, i, 320, 232)), float(i / Timing.rate))
     upscale_files(folder / "small.mp4", output=folder / "upscaled.mp4", model=bundle)
 
-    ours, bicubic = read_pair(folder / "left.png", folder / "right.png"), resize_pair(small, truth.size)
-    scores = pair_psnr(bicubic, truth), pair_psnr(ours, truth)
-    panels = {f"bicubic, {scores[0]:.2f} dB": bicubic, f"{DEFAULT_MODEL}, {scores[1]:.2f} dB": ours, "truth": truth}
+    ours, bicubic = read_pair(folder / "left.png", folder / "right.png"), resize_pair(lr, hr.size)
+    scores = pair_psnr(bicubic, hr), pair_psnr(ours, hr)
+    panels = {f"bicubic, {scores[0]:.2f} dB": bicubic, f"{DEFAULT_MODEL}, {scores[1]:.2f} dB": ours, "truth": hr}
     picture = folder / "comparison.png"
     write_pictures({picture: Picture(np.hstack([panel(name, pair.left[DETAIL]) for name, pair in panels.items()]))})
     return {

@@ -21,7 +21,7 @@ def command(
     method: o.Method = "percentile",
     sm: o.Sm = None,
     unfused: Annotated[
-        bool | None, Option(help="Add the as-written graph as a way out. By default not for `paper`.")
+        bool | None, Option(help="Add the unfused graph as a way out. By default not for `paper`.")
     ] = None,
     strip: o.Strip = None,
     as_json: o.Json = False,

@@ -67,13 +67,13 @@ def _root(
     """Stereo super-resolution, from PyTorch to a checked TensorRT engine on a live camera."""
 
 
-class _Handler(logging.Handler):
+class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         tqdm.write(prefix + record.getMessage(), sys.stderr)
 
 
-_HANDLER = _Handler()
+_HANDLER = _LogHandler()
 
 
 def run(arguments: list[str]) -> int:

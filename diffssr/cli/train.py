@@ -18,7 +18,7 @@ def command(
     init: Annotated[str | None, Option(help="Start the preset from a shipped name or a checkpoint.")] = None,
     steps: Annotated[int | None, Option(help="By default the preset's recipe decides this and the next four.")] = None,
     batch: Annotated[int | None, Option(help="Pairs a step, in each process.")] = None,
-    patch: Annotated[str | None, Option(metavar="WxH", help="Of the small pair.")] = None,
+    patch: Annotated[str | None, Option(metavar="WxH", help="Of the low-resolution pair.")] = None,
     learning_rate: Annotated[float | None, Option(help="At its peak.")] = None,
     charbonnier: Annotated[float | None, Option(help="The loss's epsilon. 0.03 suits a last polish.")] = None,
     sunlit: Annotated[float, Option(help="Share of pairs to give outdoor contrast, for an indoor set.")] = 0,

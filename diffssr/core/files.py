@@ -62,7 +62,7 @@ def sha256(path: Path) -> str:
 
 
 @contextmanager
-def whole_file(path: PathLike) -> Iterator[Path]:
+def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a hidden path to write to. It takes the name `path` once the block ends without an error."""
     path = Path(path)
     if path.is_dir():
@@ -74,8 +74,8 @@ def whole_file(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_folder(path: PathLike) -> Iterator[Path]:
-    """Like `whole_file`, for a folder. One that is already there is replaced: the caller vouches for that."""
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """Like `atomic_write`, for a folder. One that is already there is replaced: the caller vouches for that."""
     path = Path(path).resolve()
     with _draft(path) as draft, _draft(path) as previous:
         draft.mkdir()

@@ -16,8 +16,8 @@ MAX_ROWS = 2
 
 
 @dataclass(frozen=True)
-class Damage:
-    """Lengths are in pixels of the small pair, and noise is in levels."""
+class Degradation:
+    """Lengths are in pixels of the low-resolution pair, and noise is in levels."""
 
     blur: float = 0  # a Gaussian's sigma
     noise: float = 0  # sigma at mid grey: half its variance is read noise, half grows with the light
@@ -27,7 +27,7 @@ class Damage:
     rows: float = 0  # how far the right view sits below the left
 
     @classmethod
-    def draw(cls, rng: np.random.Generator) -> Damage:
+    def draw(cls, rng: np.random.Generator) -> Degradation:
         return cls(
             blur=rng.uniform(0.1, 0.8),
             noise=rng.uniform(1, 8),
@@ -37,16 +37,16 @@ class Damage:
             rows=rng.uniform(-MAX_ROWS, MAX_ROWS),
         )
 
-    def apply(self, truth: StereoPair, scale: int, rng: np.random.Generator) -> tuple[StereoPair, StereoPair]:
-        """The damaged small pair, and its truth. Grey, exposure and misalignment are in both: they are to be kept."""
-        shift, height = round(self.rows * scale), truth.size.height
+    def apply(self, hr: StereoPair, scale: int, rng: np.random.Generator) -> tuple[StereoPair, StereoPair]:
+        """(lr, hr). Grey, exposure and misalignment are in both: they are to be kept."""
+        shift, height = round(self.rows * scale), hr.size.height
         rows = np.pad(np.arange(height), abs(shift), "reflect")[abs(shift) - shift :][:height]
-        views = [truth.left, _levels(truth.right[rows] * self.exposure)]
+        views = [hr.left, _levels(hr.right[rows] * self.exposure)]
         if self.grey:
             views = list(StereoPair(*views).greyed().stacked())
         blurred = [cv2.GaussianBlur(view, (0, 0), self.blur * scale) if self.blur else view for view in views]
-        small = shrink(StereoPair(*np.array(blurred, np.uint8)), scale)
-        return StereoPair(self._record(small.left, rng), self._record(small.right, rng)), StereoPair(*views)
+        lr = shrink(StereoPair(*np.array(blurred, np.uint8)), scale)
+        return StereoPair(self._record(lr.left, rng), self._record(lr.right, rng)), StereoPair(*views)
 
     def _record(self, view: Pixels, rng: np.random.Generator) -> Pixels:
         draws = rng.standard_normal((*view.shape[:2], 1 if self.grey else 3))

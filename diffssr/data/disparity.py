@@ -12,9 +12,9 @@ from diffssr.core.pair import Floats, StereoPair
 BLOCK = 5
 
 
-def disparity(pair: StereoPair, reach: float) -> Floats:
-    """The left view's disparity in pixels, up to `reach`; NaN where there is no sure match."""
-    count = 16 * math.ceil(reach / 16)
+def disparity(pair: StereoPair, max_disparity: float) -> Floats:
+    """The left view's disparity in pixels, up to `max_disparity`; NaN where there is no sure match."""
+    count = 16 * math.ceil(max_disparity / 16)
     matcher = cv2.StereoSGBM.create(
         numDisparities=count,
         blockSize=BLOCK,

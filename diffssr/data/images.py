@@ -17,7 +17,7 @@ from PIL import Image, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedImag
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import PathLike, existing_file, whole_file
+from diffssr.core.files import PathLike, atomic_write, existing_file
 from diffssr.core.pair import Pixels, StereoPair
 
 log = logging.getLogger(__name__)
@@ -122,7 +122,9 @@ def write_pictures(pictures: Mapping[Path, Picture], *, stamp: str = "", quick: 
                 "lossless": True,
             }
             try:
-                image.save(drafts.enter_context(whole_file(path)), **({} if "tif" in path.suffix.lower() else options))
+                image.save(
+                    drafts.enter_context(atomic_write(path)), **({} if "tif" in path.suffix.lower() else options)
+                )
             except ValueError as error:  # WebP ends at 16383 pixels a side
                 raise DiffssrError(f"Cannot write {path}: {error}. Write a .png.") from error
 

@@ -41,6 +41,6 @@ def resize_pair(pair: StereoPair, size: Size) -> StereoPair:
     return StereoPair(resize(pair.left, size), resize(pair.right, size))
 
 
-def shrink(truth: StereoPair, scale: int) -> StereoPair:
-    """The protocol's small pair. The truth's sides are multiples of `scale`."""
-    return resize_pair(truth, Size(truth.size.width // scale, truth.size.height // scale))
+def shrink(hr: StereoPair, scale: int) -> StereoPair:
+    """The protocol's low-resolution pair. The truth's sides are multiples of `scale`."""
+    return resize_pair(hr, Size(hr.size.width // scale, hr.size.height // scale))

@@ -26,11 +26,11 @@ def sample_pair() -> StereoPair:
     return trimmed(StereoPair(left, right))
 
 
-def trimmed(truth: StereoPair, name: str = "A pair") -> StereoPair:
+def trimmed(hr: StereoPair, name: str = "A pair") -> StereoPair:
     """Cut to a multiple of 4, as the protocol asks."""
-    if min(truth.size) < 4:
-        raise DiffssrError(f"{name} is {truth.size}, too small to shrink. Remove it.")
-    return truth.crop(0, 0, truth.size.width // 4 * 4, truth.size.height // 4 * 4)
+    if min(hr.size) < 4:
+        raise DiffssrError(f"{name} is {hr.size}, too small to shrink. Remove it.")
+    return hr.crop(0, 0, hr.size.width // 4 * 4, hr.size.height // 4 * 4)
 
 
 def checked_scenes(footage: Footage | None) -> list[StereoPair]:
@@ -51,8 +51,8 @@ def crops(pair: StereoPair, size: Size, pixels: int = MIN_PIXELS) -> Iterator[St
 
 
 def scored_crops(
-    truth: StereoPair, size: Size, scale: int, pixels: int = MIN_PIXELS
+    hr: StereoPair, size: Size, scale: int, pixels: int = MIN_PIXELS
 ) -> Iterator[tuple[StereoPair, StereoPair]]:
-    """(small, truth), where the small pair has `size` and is shrunk by the protocol."""
-    for crop in crops(truth, Size(size.width * scale, size.height * scale), pixels * scale**2):
+    """(lr, hr), where the low-resolution pair has `size` and is shrunk by the protocol."""
+    for crop in crops(hr, Size(size.width * scale, size.height * scale), pixels * scale**2):
         yield shrink(crop, scale), crop

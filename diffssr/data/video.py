@@ -98,9 +98,9 @@ class VideoReader:
 
 
 class VideoWriter:
-    """H.264 by libx264, since an Orin Nano has no hardware encoder. `sound` names a file whose audio is copied."""
+    """H.264 by libx264, since an Orin Nano has no hardware encoder. `audio` names a file whose audio is copied."""
 
-    def __init__(self, path: Path, timing: Timing, *, live: bool = False, sound: Path | None = None) -> None:
+    def __init__(self, path: Path, timing: Timing, *, live: bool = False, audio: Path | None = None) -> None:
         # Fragments are complete as they are written, so a recording outlives a crash or a full disk.
         crash_safe = {"movflags": "frag_every_frame+empty_moov+default_base_moof", "flush_packets": "1"}
         options = crash_safe | {"cluster_time_limit": "200"} if live else {}
@@ -117,7 +117,7 @@ class VideoWriter:
         codec.color_primaries, codec.color_trc = timing.primaries, timing.transfer
         if timing.pixel_aspect:
             codec.sample_aspect_ratio = timing.pixel_aspect
-        self._sound = _Sound(sound, self._container) if sound else None
+        self._audio = _Audio(audio, self._container) if audio else None
 
     def write(self, image: Pixels, time: float) -> None:
         stream, timing = self._stream, self._timing
@@ -134,8 +134,8 @@ class VideoWriter:
         frame.pts = self._last = max(round(time / timing.tick), self._last + 1)
         frame.time_base = timing.tick
         self._mux(frame)
-        if self._sound:
-            self._sound.copy_until(time + 1 / float(timing.rate))
+        if self._audio:
+            self._audio.copy_until(time + 1 / float(timing.rate))
 
     def _mux(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
@@ -146,22 +146,22 @@ class VideoWriter:
         try:
             if self._last >= 0:
                 self._mux(None)
-                if self._sound:
-                    self._sound.copy_until(float("inf"))
+                if self._audio:
+                    self._audio.copy_until(float("inf"))
         finally:
-            if self._sound:
-                self._sound.close()
+            if self._audio:
+                self._audio.close()
             self._container.close()
 
 
-class _Sound:
+class _Audio:
     def __init__(self, path: Path, output: av.container.OutputContainer) -> None:
         self._source, self._output = av.open(str(path.resolve())), output
         tracks = self._source.streams.audio
         try:
             self._streams = {track.index: output.add_stream_from_template(track) for track in tracks}
         except ValueError as error:
-            raise DiffssrError(f"The sound of {path} does not fit the output ({error}). Write a .mkv.") from error
+            raise DiffssrError(f"The audio of {path} does not fit the output ({error}). Write a .mkv.") from error
         for stream in self._streams.values():
             if stream.layout.name.endswith(" channels"):  # AVI only counts them, and MP4 wants their places
                 stream.layout = av.AudioLayout(f"{stream.layout.nb_channels}c")

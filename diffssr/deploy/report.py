@@ -87,10 +87,10 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 def _pictures(bundle: Bundle, case: Case) -> str:
     expected = to_pixels(case.expected)[0]
-    views = {"bicubic": resize(case.small.left, case.truth.size), "truth": case.truth.left, "PyTorch": expected}
+    views = {"bicubic": resize(case.lr.left, case.hr.size), "truth": case.hr.left, "PyTorch": expected}
     for name in (name for name in ("fp16", "int8") if name in bundle.graphs):
         with open_graph(bundle.graph_path(name)) as runner:
-            views[name] = runner(case.small).left
+            views[name] = runner(case.lr).left
         views[f"{name} error"] = (np.abs(views[name].astype(int) - expected) * ERROR_GAIN).clip(0, 255).astype(np.uint8)
     # Show the place where bicubic is furthest from the truth.
     lost = np.abs(views["bicubic"].astype(int) - views["truth"]).sum(-1)

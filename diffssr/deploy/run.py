@@ -10,7 +10,7 @@ from diffssr.calibration.ranges import Method
 from diffssr.calibration.run import calibrate_onnx
 from diffssr.calibration.selection import Selection
 from diffssr.core.errors import CheckError, DiffssrError
-from diffssr.core.files import PathLike, whole_folder
+from diffssr.core.files import PathLike, atomic_folder
 from diffssr.core.pair import Size, StereoPair, fill
 from diffssr.data.footage import Footage
 from diffssr.deploy.cost import Cost, inspect_graph, live_advice
@@ -60,7 +60,7 @@ def deploy_bundle(
     """Make a bundle for views of `size`. If a graph fails its check, CheckError is raised and nothing is written.
 
     `data` is checked on, and calibrates `int8`. `sm` also compiles an engine for that desktop GPU. `unfused` adds
-    the as-written graph as a device's way out; by default compact networks get it, as theirs exports in seconds.
+    the unfused graph as a device's way out; by default compact networks get it, as theirs exports in seconds.
     """
     size, output = Size.of(size), Path(output)
     if int8 and data is None:
@@ -69,7 +69,7 @@ def deploy_bundle(
     footage = None if data is None else Footage(data, rig)
     target = None if sm is None else library.absent_target(sm)
     weights = open_weights(model, "deploy", strip)
-    with whole_folder(output) as folder:
+    with atomic_folder(output) as folder:
         graphs = write_graphs(folder, weights, size, unfused)
         selection = None
         if int8 and data is not None:
@@ -128,7 +128,7 @@ def write_reference(folder: Path, weights: Checkpoint, graphs: dict[str, GraphSp
 
 
 def _tile(cases: list[list[Case]]) -> StereoPair:
-    return cases[0][0].small.crop(0, 0, *TILE)
+    return cases[0][0].lr.crop(0, 0, *TILE)
 
 
 def _judge(checks: list[Parity]) -> list[str]:

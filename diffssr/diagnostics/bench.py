@@ -66,9 +66,9 @@ def benchmark(
     strip: int | None = None,
     unfused: bool | None = None,
 ) -> Benchmark:
-    """Time eager PyTorch, torch.compile, the as-written graph and ours, each for `runs` or for `seconds`.
+    """Time eager PyTorch, torch.compile, the unfused graph and ours, each for `runs` or for `seconds`.
 
-    The `paper` network's as-written graph takes minutes to export, so it is timed only with `unfused=True`.
+    The `paper` network's unfused graph takes minutes to export, so it is timed only with `unfused=True`.
     """
     kind = kind_of(model)
     if kind == "bicubic" or runs < 1:

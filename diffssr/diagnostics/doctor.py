@@ -55,7 +55,7 @@ def diagnose() -> list[Finding]:
         Finding(
             "OpenCV",
             f"{cv2.__version__}, {'with' if has_gstreamer else 'without'} GStreamer",
-            None if has_gstreamer else f"For CSI cameras and pipelines: {gstreamer.MEND}",
+            None if has_gstreamer else f"For CSI cameras and pipelines: {gstreamer.REMEDY}",
         ),
         Finding(
             "Cameras",

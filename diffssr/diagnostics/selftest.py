@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from diffssr.core.errors import CheckError, DiffssrError, needs_host
-from diffssr.core.files import PathLike, refuse_overwrite, whole_file
+from diffssr.core.files import PathLike, atomic_write, refuse_overwrite
 from diffssr.core.pair import Size, fill
 from diffssr.data.samples import sample_pair
 from diffssr.deploy.verify import verify_artifact
@@ -74,7 +74,7 @@ def check_hardware(
             skipped = lacking and not (needs and has_gpu)  # with its file and a GPU, a step lacks nothing
             steps.append(Step(name, "skipped" if skipped else "failed", str(error) or repr(error)))
 
-    with whole_file(output) as draft, tempfile.TemporaryDirectory() as scratch:
+    with atomic_write(output) as draft, tempfile.TemporaryDirectory() as scratch:
         for precision in PRECISIONS:
             graph, engine = Path(scratch, f"{precision}.onnx"), Path(scratch, f"{precision}.engine")
             attempt(f"{precision} graph", partial(_graph, model, size, data, graph))

@@ -41,8 +41,8 @@ class Parity:
 
 @dataclass(frozen=True)
 class Case:
-    small: StereoPair
-    truth: StereoPair
+    lr: StereoPair
+    hr: StereoPair
     expected: Floats  # PyTorch's unclipped output
 
 
@@ -51,7 +51,7 @@ def make_cases(
 ) -> list[list[Case]]:
     """For each scene, its crops with PyTorch's answers."""
     return [
-        [Case(small, truth, pytorch(to_float(small.stacked()))) for small, truth in scored_crops(scene, size, scale)]
+        [Case(lr, hr, pytorch(to_float(lr.stacked()))) for lr, hr in scored_crops(scene, size, scale)]
         for scene in scenes
     ]
 
@@ -60,16 +60,16 @@ def compare(name: str, runner: GraphRunner, scenes: list[list[Case]]) -> Parity:
     spec = runner.spec
     closeness, errors, scores, pytorch_scores, shifts = [], [], [], [], []
     for cases in scenes:
-        raw = np.concatenate([runner.infer(runner.encode(case.small)) for case in cases])
+        raw = np.concatenate([runner.infer(runner.encode(case.lr)) for case in cases])
         if not np.isfinite(raw).all():
             return Parity(name, spec.precision, runner.backend, "failed", reasons=["its output is not finite"])
         exact = np.concatenate([case.expected for case in cases])
         got, expected = raw if spec.io == "uint8" else to_pixels(raw), to_pixels(exact)
-        truth = np.concatenate([case.truth.stacked() for case in cases])
+        hr = np.concatenate([case.hr.stacked() for case in cases])
         errors.append(float(np.abs(got.astype(np.int16) - expected if spec.io == "uint8" else raw - exact).max()))
         closeness.append(min(psnr(got[eye::2], expected[eye::2]) for eye in (0, 1)))
-        scores.append(psnr(got, truth))
-        pytorch_scores.append(psnr(expected, truth))
+        scores.append(psnr(got, hr))
+        pytorch_scores.append(psnr(expected, hr))
         shifts.append(float(got.mean() - expected.mean()))
     worst, error, score, pytorch_score = min(closeness), max(errors), fmean(scores), fmean(pytorch_scores)
     shift, loss = max(shifts, key=abs), pytorch_score - score

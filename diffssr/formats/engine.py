@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import existing_file, whole_file
+from diffssr.core.files import atomic_write, existing_file
 from diffssr.formats import records
 from diffssr.formats.graph import GraphSpec
 
@@ -38,7 +38,7 @@ class EngineInfo:
     latency_ms: float | None = None
 
     def save(self, engine: Path) -> None:
-        with whole_file(manifest_path(engine)) as draft:
+        with atomic_write(manifest_path(engine)) as draft:
             draft.write_text(records.dump("engine", asdict(self) | {"graph": self.graph.fields()}, indent=2) + "\n")
 
     @classmethod

@@ -17,6 +17,6 @@ def checkpoints() -> dict[str, Path]:
 
 
 def bundles(model: str) -> dict[Size, Path]:
-    """A shipped model's ready bundles, with which a device needs no host."""
+    """A shipped model's prebuilt bundles, with which a device needs no host."""
     folders = sorted((BUNDLES / model).glob("*x*")) if model in checkpoints() else []
     return {Size.of(folder.name): folder for folder in folders}

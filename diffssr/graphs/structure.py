@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import PathLike, whole_file
+from diffssr.core.files import PathLike, atomic_write
 from diffssr.formats import records
 from diffssr.formats.graph import METADATA_KEY, GraphSpec, read_graph_spec
 
@@ -30,7 +30,7 @@ def read_graph(path: PathLike) -> tuple[onnx.ModelProto, GraphSpec]:
 
 def write_graph(path: PathLike, model: onnx.ModelProto, spec: GraphSpec) -> None:
     onnx.helper.set_model_props(model, {METADATA_KEY: records.dump("graph", spec.fields())})
-    with whole_file(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(model.SerializeToString())
 
 

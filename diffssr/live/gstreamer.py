@@ -15,7 +15,7 @@ from diffssr.core.pair import Size
 from diffssr.live.settings import Capture
 
 CSI_SIZE = Size(640, 360)
-MEND = (
+REMEDY = (
     "Run `pip uninstall opencv-python opencv-python-headless`, then use the system's OpenCV (JetPack's, or "
     "`sudo apt install python3-opencv`) from a venv made with --system-site-packages."
 )
@@ -35,7 +35,7 @@ def prepare(pipeline: str) -> None:
     """Check that OpenCV can read from a pipeline at all."""
     if not available():
         raise DiffssrError(
-            f"This OpenCV has no GStreamer, which CSI cameras and pipelines need: pip's has none. {MEND}"
+            f"This OpenCV has no GStreamer, which CSI cameras and pipelines need: pip's has none. {REMEDY}"
         )
     check_elements(pipeline)  # OpenCV can wait for ever on a pipeline that lacks one
     if redacted(pipeline) != pipeline:  # OpenCV's own warnings would quote the password

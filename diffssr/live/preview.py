@@ -44,8 +44,8 @@ class Preview(ThreadingHTTPServer):
         with self._encoding:
             frame = self._frame
             if frame and frame.small and frame.sequence != self._encoded[0]:
-                small = (frame.small.left, frame.small.right)
-                bicubic = [cv2.resize(view, frame.pair.size, interpolation=cv2.INTER_CUBIC) for view in small]
+                lr = (frame.small.left, frame.small.right)
+                bicubic = [cv2.resize(view, frame.pair.size, interpolation=cv2.INTER_CUBIC) for view in lr]
                 sheet = np.vstack([np.hstack([frame.pair.left, frame.pair.right]), np.hstack(bicubic)])
                 data = cv2.imencode(".jpg", cv2.cvtColor(sheet, cv2.COLOR_RGB2BGR), (cv2.IMWRITE_JPEG_QUALITY, 92))[1]
                 self._encoded = frame.sequence, data.tobytes()

@@ -46,7 +46,7 @@ class VideoSource(Recording):
         with closing(VideoReader(paths[0])) as first:
             super().__init__(" and ".join(map(str, paths)), capture, live=False, timing=first.timing)
             self.count = first.frames
-        self.files, self.sound = paths, paths[0]
+        self.files, self.audio = paths, paths[0]
 
     def _pictures(self, opened: ExitStack) -> Iterable[Iterable[tuple[Pixels | Path, float]]]:
         videos = [iter(opened.enter_context(closing(VideoReader(path)))) for path in self.files]

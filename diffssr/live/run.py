@@ -95,7 +95,7 @@ def run_stream(
     if frames is not None and frames < 1:
         raise DiffssrError("--frames must be 1 or more.")
     if frames is not None:
-        source.sound = None  # it would play on past the last frame
+        source.audio = None  # it would play on past the last frame
     output = unused(os.fspath(output), source) if output else None
     with ExitStack() as opened:
         write = opened.enter_context(open_sink(output, source)) if output else None

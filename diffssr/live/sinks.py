@@ -16,7 +16,7 @@ import av
 import numpy as np
 
 from diffssr.core.errors import DiffssrError, redacted
-from diffssr.core.files import refuse_inside, refuse_overwrite, whole_file
+from diffssr.core.files import atomic_write, refuse_inside, refuse_overwrite
 from diffssr.core.pair import Size
 from diffssr.data.images import Picture, write_pictures
 from diffssr.data.video import VIDEO_SUFFIXES, VideoWriter, container_format
@@ -77,7 +77,7 @@ def _video(path: Path, source: Source) -> Iterator[Write]:
     """From a file, whole or not at all. From a camera, playable at every moment: it cannot be made again."""
     if source.live:
         log.info("Encoding H.264 in software. For a hardware encoder, which an Orin Nano lacks, give a pipeline.")
-    with nullcontext(path) if source.live else whole_file(path) as target, _written(path), ExitStack() as opened:
+    with nullcontext(path) if source.live else atomic_write(path) as target, _written(path), ExitStack() as opened:
         writers: list[VideoWriter] = []
         start = 0.0
 
@@ -85,9 +85,9 @@ def _video(path: Path, source: Source) -> Iterator[Write]:
             nonlocal start
             if not writers:  # only now, so that a camera that never starts leaves no file
                 target.parent.mkdir(parents=True, exist_ok=True)
-                writer = VideoWriter(target, source.timing, live=source.live, sound=source.sound)
+                writer = VideoWriter(target, source.timing, live=source.live, audio=source.audio)
                 writers.append(opened.enter_context(closing(writer)))
-                start = 0 if source.sound else frame.left_time
+                start = 0 if source.audio else frame.left_time
             writers[0].write(source.capture.layout.join(frame.pair), frame.left_time - start)
 
         yield write

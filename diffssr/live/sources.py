@@ -33,7 +33,7 @@ class Source(ABC):
         self.pairer: Pairer[Pixels | Path] = Pairer(capture.max_skew(float(self.timing.rate)))
         self.count: int | None = None  # of frames, where it is known
         self.files: list[Path] = []
-        self.sound: Path | None = None
+        self.audio: Path | None = None
         self.reconnects = 0
         self._sequence, self._closed = itertools.count(), threading.Event()
         self._threads: list[threading.Thread] = []

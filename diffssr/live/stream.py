@@ -107,11 +107,11 @@ class Stream:
         self._results.end()
 
     def _upscaled(self, frame: Frame) -> Frame:
-        small = self._prepared(frame.pair)
-        pair = self._runner(small) if self._runner else small
-        if pair is not small and small.is_grey():
+        lr = self._prepared(frame.pair)
+        pair = self._runner(lr) if self._runner else lr
+        if pair is not lr and lr.is_grey():
             pair = pair.greyed()
-        return replace(frame, pair=pair, small=small, projections=self._rectifier.projections(pair.size))
+        return replace(frame, pair=pair, small=lr, projections=self._rectifier.projections(pair.size))
 
     def __iter__(self) -> Iterator[Frame]:
         try:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import PathLike, existing_file, whole_file
+from diffssr.core.files import PathLike, atomic_write, existing_file
 from diffssr.formats import records, shipped
 from diffssr.formats.graph import Origin
 from diffssr.model import authors
@@ -97,7 +97,7 @@ def config_from(fields: dict[str, Any]) -> Config:
 
 def write_tensors(path: PathLike, tensors: dict[str, Tensor], record: str) -> None:
     packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with whole_file(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(safetensors.torch.save(packed, {"diffssr": record}))
 
 

@@ -27,7 +27,7 @@ class Residual(nn.Module):
         return x + self.out(F.relu(self.conv(x)))
 
 
-class DiffAttention(nn.Module):
+class PatchDiffAttention(nn.Module):
     """One differential head inside windows. Tokens are 2x2 patches, which quarters its cost."""
 
     def __init__(self, config: CompactConfig) -> None:
@@ -70,7 +70,7 @@ class Descriptor(nn.Module):
         return F.layer_norm(self.conv(x).permute(0, 2, 3, 1), (x.shape[1],), eps=EPS) * self.gain()
 
 
-class SSCAM(nn.Module):
+class CorrelationSSCAM(nn.Module):
     """Fetch for each pixel the other view's features at its match. Shared descriptors match from the first step."""
 
     def __init__(self, config: CompactConfig) -> None:
@@ -84,11 +84,11 @@ class SSCAM(nn.Module):
         )
 
 
-class DCAL(nn.Module):
+class CompactDCAL(nn.Module):
     def __init__(self, config: CompactConfig) -> None:
         super().__init__()
         c = config.channels
-        self.attn, self.sscam = DiffAttention(config), SSCAM(config)
+        self.attn, self.sscam = PatchDiffAttention(config), CorrelationSSCAM(config)
         self.fc = nn.Conv2d(2 * c, 2 * c, config.mlp_kernel, padding=config.mlp_kernel // 2)
         self.out = nn.Conv2d(2 * c, c, 1)
 
@@ -116,7 +116,7 @@ class CompactNet(nn.Module):
         self.config = config
         self.head = conv3x3(3, config.channels)
         self.stages = nn.ModuleList(nn.Sequential(*(Residual(config) for _ in range(n))) for n in config.stages)
-        self.dcals = nn.ModuleList(DCAL(config) for _ in config.stages[1:])
+        self.dcals = nn.ModuleList(CompactDCAL(config) for _ in config.stages[1:])
         self.exchanges = nn.ModuleList(Exchange(config.channels) for _ in self.dcals if config.two_pass)
         self.tail = conv3x3(config.channels, 3 * config.scale**2)
         for name, parameter in self.named_parameters():

@@ -1,1 +1,1 @@
-"""Camera geometry: reading rig files, rectifying, checking the result, and calibrating from a checkerboard."""
+"""RigCamera geometry: reading rig files, rectifying, checking the result, and calibrating from a checkerboard."""

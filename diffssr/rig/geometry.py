@@ -49,7 +49,7 @@ class Lens:
 
 
 @dataclass(frozen=True)
-class Camera:
+class RigCamera:
     lens: Lens
     rotation: Matrix  # that rectifies it
     projection: Matrix  # 3x4, of the rectified view
@@ -66,8 +66,8 @@ class Camera:
 
 @dataclass(frozen=True)
 class Rig:
-    left: Camera
-    right: Camera
+    left: RigCamera
+    right: RigCamera
     size: Size  # of the rectified views
     metric: bool = True  # whether the baseline is known to be in metres
 
@@ -101,7 +101,7 @@ def rectified(left: Lens, right: Lens, rotation: Matrix, shift: Matrix, size: Si
         p2[0, 3] = -focal * np.linalg.norm(shift)
     else:
         r1, r2, p1, p2, *_ = cv2.stereoRectify(*given, flags=cv2.CALIB_ZERO_DISPARITY, alpha=0)
-    return Rig(Camera(left, np.asarray(r1), p1), Camera(right, np.asarray(r2), p2), size, metric)
+    return Rig(RigCamera(left, np.asarray(r1), p1), RigCamera(right, np.asarray(r2), p2), size, metric)
 
 
 def _check_rotation(rotation: Matrix) -> None:

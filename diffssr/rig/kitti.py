@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from diffssr.core.pair import Size
-from diffssr.rig.geometry import Camera, Lens, Rig, RigError, check_size, numbers
+from diffssr.rig.geometry import Lens, Rig, RigCamera, RigError, check_size, numbers
 
 
 def read(text: str, size: Size) -> Rig:
@@ -20,8 +20,8 @@ def read(text: str, size: Size) -> Rig:
         projection = numbers(fields[f"P_rect_{eye}"], 3, 4)
         projection[:, 3] = projection[0, 3] - origin, 0, 0  # the file's offsets are from camera 00
         if size == rectified_size:  # as the benchmark's images are
-            cameras.append(Camera(Lens(projection[:, :3].copy(), np.zeros(5)), np.eye(3), projection))
+            cameras.append(RigCamera(Lens(projection[:, :3].copy(), np.zeros(5)), np.eye(3), projection))
         else:
             lens = Lens(numbers(fields[f"K_{eye}"], 3, 3), numbers(fields[f"D_{eye}"]))
-            cameras.append(Camera(lens, numbers(fields[f"R_rect_{eye}"], 3, 3), projection))
+            cameras.append(RigCamera(lens, numbers(fields[f"R_rect_{eye}"], 3, 3), projection))
     return Rig(cameras[0], cameras[1], rectified_size)

@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from diffssr.core.files import whole_file
+from diffssr.core.files import atomic_write
 from diffssr.core.pair import Size
 from diffssr.rig.geometry import Lens, Matrix, Rig, RigError, check_size, numbers, rectified
 
@@ -94,5 +94,5 @@ def write(path: Path, left: Lens, right: Lens, rotation: Matrix, shift: Matrix, 
     }
     for key, matrix in matrices.items():
         storage.write(key, np.atleast_2d(matrix))
-    with whole_file(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(storage.releaseAndGetString())

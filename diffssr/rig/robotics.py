@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import yaml
 
-from diffssr.core.files import whole_file
+from diffssr.core.files import atomic_write
 from diffssr.core.pair import Size
 from diffssr.rig.geometry import (
     CROSSED,
-    Camera,
     Lens,
     Matrix,
     Rig,
+    RigCamera,
     RigError,
     check_size,
     intrinsics,
@@ -101,7 +101,7 @@ def _ros(files: list[Any], size: Size) -> Rig:
         lens = _lens(matrix, file.get("distortion_model") or "plumb_bob", file["distortion_coefficients"]["data"])
         check_size([file["image_width"], file["image_height"]], size)
         rotation, projection = file["rectification_matrix"]["data"], file["projection_matrix"]["data"]
-        cameras.append(Camera(lens, numbers(rotation, 3, 3), numbers(projection, 3, 4)))
+        cameras.append(RigCamera(lens, numbers(rotation, 3, 3), numbers(projection, 3, 4)))
     left, right = sorted(cameras, key=lambda camera: -camera.projection[0, 3])  # the right one holds the baseline
     if left.projection[0, 3] == right.projection[0, 3]:
         raise RigError(
@@ -131,5 +131,5 @@ def write_camera_info(folder: Path, projections: tuple[Matrix, Matrix], size: Si
             "rectification_matrix": block(np.eye(3)),
             "projection_matrix": block(projection),
         }
-        with whole_file(folder / f"{eye}.yaml") as draft:
+        with atomic_write(folder / f"{eye}.yaml") as draft:
             draft.write_text(yaml.safe_dump(fields, sort_keys=False, default_flow_style=None))

@@ -123,13 +123,13 @@ def _bundle(folder: Path, backend: Backend, variant: str | None) -> Runner:
 
 
 def _from_weights(
-    model: PathLike, backend: Backend, size: Size | None, strip: int | None, variant: str | None, reach: int
+    model: PathLike, backend: Backend, size: Size | None, strip: int | None, variant: str | None, max_disparity: int
 ) -> Runner:
     ready = shipped.bundles(str(model)) if strip is None and backend != "pytorch" else {}
     if size in ready:
-        return TiledRunner(_bundle(ready[size], backend, variant), reach)
+        return TiledRunner(_bundle(ready[size], backend, variant), max_disparity)
     if ready and not has_host():
-        return TiledRunner(_bundle(ready[max(ready, key=math.prod)], backend, variant), reach)
+        return TiledRunner(_bundle(ready[max(ready, key=math.prod)], backend, variant), max_disparity)
     weights = open_weights(model, f"Running {model}", strip)
     from diffssr.model.compact import CompactNet
     from diffssr.model.runner import TorchRunner, sees_gpu
@@ -139,9 +139,9 @@ def _from_weights(
     if backend == "pytorch" or (backend == "auto" and variant is None and (size is None or better_gpu)):
         if not sees_gpu():
             log.warning("Running PyTorch on the CPU, as it sees no GPU.")
-        return TiledRunner(TorchRunner(weights.network), reach, largest)
-    tile = tile_size(size, largest, reach) if size else Size(640, largest.height)
-    return TiledRunner(_exported(weights, tile, backend, variant), reach)
+        return TiledRunner(TorchRunner(weights.network), max_disparity, largest)
+    tile = tile_size(size, largest, max_disparity) if size else Size(640, largest.height)
+    return TiledRunner(_exported(weights, tile, backend, variant), max_disparity)
 
 
 def _exported(weights: Checkpoint, size: Size, backend: Backend, variant: str | None) -> Runner:

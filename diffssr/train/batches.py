@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from diffssr.core.pair import Floats, Pixels, Size, StereoPair, to_float
-from diffssr.data.degradation import MAX_ROWS, Damage
+from diffssr.data.degradation import MAX_ROWS, Degradation
 from diffssr.data.resize import resize
 from diffssr.train.recipe import Recipe
-from diffssr.train.store import Source
+from diffssr.train.store import Scene
 
 JITTER = 6  # of the other crop around the median disparity, in small pixels
 
 
 class Batch(NamedTuple):
-    small: Floats  # [2B, 3, h, w]
-    truth: Floats  # [2B, 3, sh, sw]
+    lr: Floats  # [2B, 3, h, w]
+    hr: Floats  # [2B, 3, sh, sw]
     flow: Floats  # [B, h, w, 2]: (x, y) from each pixel of the first view to its match in the second; NaN if unknown
     covered: NDArray[np.bool_]  # [B]: the second view is blank or unrelated
 
@@ -55,43 +55,43 @@ def _warped(views: Pixels, across: Floats, size: Size, rng: np.random.Generator)
 
 
 class Batches(Dataset[Batch]):
-    def __init__(self, sources: list[Source], recipe: Recipe, scale: int, rank: int = 0) -> None:
+    def __init__(self, sources: list[Scene], recipe: Recipe, scale: int, rank: int = 0) -> None:
         self._sources, self._recipe, self._scale, self._rank = sources, recipe, scale, rank
         self._running = np.cumsum([source.texture for source in sources])
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng((self._recipe.seed, step, self._rank))
-        smalls, truths, flows, covered = zip(*(self._sample(rng) for _ in range(self._recipe.batch)), strict=True)
-        small, truth = (to_float(np.concatenate(np.stack(views, 1))) for views in (smalls, truths))
+        lrs, hrs, flows, covered = zip(*(self._sample(rng) for _ in range(self._recipe.batch)), strict=True)
+        lr, hr = (to_float(np.concatenate(np.stack(views, 1))) for views in (lrs, hrs))
         if rng.random() < self._recipe.mixup:
             share, order = np.float32(rng.beta(1.2, 1.2)), rng.permutation(len(flows))
             order = np.concatenate([order, order + len(flows)])
-            small, truth = (share * views + (1 - share) * views[order] for views in (small, truth))
-        return Batch(small, truth, np.stack(flows), np.array(covered))
+            lr, hr = (share * views + (1 - share) * views[order] for views in (lr, hr))
+        return Batch(lr, hr, np.stack(flows), np.array(covered))
 
     def _sample(self, rng: np.random.Generator) -> tuple[Pixels, Pixels, Floats, bool]:
         scale, cut = self._scale, margin(self._recipe)
-        truth, across = self._crop(rng)
+        hr, across = self._crop(rng)
         if self._recipe.sunlit and rng.random() < self._recipe.sunlit:
-            truth = _sunlit(truth, rng)
+            hr = _sunlit(hr, rng)
         kind = 0.0
         if decoy := rng.random() < self._recipe.decoys:  # a covered lens must do no harm
             kind, across = rng.random(), np.full_like(across, np.nan)
-            truth[1] = self._crop(rng)[0][0] if kind < 0.6 else truth[0] if kind < 0.8 else 255 * rng.random() ** 4
+            hr[1] = self._crop(rng)[0][0] if kind < 0.6 else hr[0] if kind < 0.8 else 255 * rng.random() ** 4
         if rng.random() < self._recipe.damaged:
-            damage = Damage.draw(rng)
-            small, truth = (pair.stacked() for pair in damage.apply(StereoPair(*truth), scale, rng))
+            degradation = Degradation.draw(rng)
+            lr, hr = (pair.stacked() for pair in degradation.apply(StereoPair(*hr), scale, rng))
             # An exact copy or an even blank must not tell the network that the first view is clean.
             if 0.6 <= kind < 0.8:
-                small[1], truth[1] = small[0], truth[0]
+                lr[1], hr[1] = lr[0], hr[0]
             elif kind >= 0.9:
-                small[1] = truth[1, 0, 0]
+                lr[1] = hr[1, 0, 0]
         else:
-            damage, small = Damage(), resize(truth, Size(truth.shape[2] // scale, truth.shape[1] // scale))
+            degradation, lr = Degradation(), resize(hr, Size(hr.shape[2] // scale, hr.shape[1] // scale))
         inner = slice(cut * scale, -cut * scale)
         sideways = across[inner, inner][scale // 2 :: scale, scale // 2 :: scale] / scale
-        flow = np.stack([sideways, np.full_like(sideways, damage.rows)], -1, dtype=np.float32)
-        return small[:, cut:-cut, cut:-cut], truth[:, inner, inner], flow, decoy and not 0.6 <= kind < 0.8
+        flow = np.stack([sideways, np.full_like(sideways, degradation.rows)], -1, dtype=np.float32)
+        return lr[:, cut:-cut, cut:-cut], hr[:, inner, inner], flow, decoy and not 0.6 <= kind < 0.8
 
     def _crop(self, rng: np.random.Generator) -> tuple[Pixels, Floats]:
         """Two crops that hold each other's matches, and how far sideways each match of the first lies."""

@@ -51,7 +51,7 @@ def process_group() -> Iterator[torch.device]:
 
 def held_out_psnr(state: State, store: Store) -> float | None:
     runner = TorchRunner(state.average, state.device)
-    scores = [pair_psnr(runner(shrink(truth, runner.scale)), truth) for _, truth in store.held_out_pairs()]
+    scores = [pair_psnr(runner(shrink(hr, runner.scale)), hr) for _, hr in store.held_out_pairs()]
     return fmean(scores) if scores else None
 
 

@@ -12,9 +12,7 @@ from diffssr.train.recipe import Recipe
 STRIP_STRIDE = 4  # a quarter of the strips teaches matching as well as all of them
 
 
-def training_loss(
-    network: Network, small: Tensor, truth: Tensor, flow: Tensor, covered: Tensor, recipe: Recipe
-) -> Tensor:
+def training_loss(network: Network, lr: Tensor, hr: Tensor, flow: Tensor, covered: Tensor, recipe: Recipe) -> Tensor:
     """Charbonnier loss, plus a push for each SSCAM towards the known matches, and one against a covered lens."""
     descriptors: list[Tensor] = []
     hooks = [
@@ -22,19 +20,19 @@ def training_loss(
         for module in network.modules()
         if isinstance(module, Descriptor) and recipe.match_weight
     ]
-    output: Tensor = network(small)
+    output: Tensor = network(lr)
     for hook in hooks:
         hook.remove()
-    loss = _charbonnier(output, truth, recipe)
+    loss = _charbonnier(output, hr, recipe)
     if recipe.covered_weight and covered.any():
         # The truth alone teaches this slowly: what a covered lens costs is lost among the errors that nothing mends.
-        first, pairs = small[: len(covered)][covered], int(covered.sum())
+        first, pairs = lr[: len(covered)][covered], int(covered.sum())
         with torch.no_grad():
             alone = network(torch.cat([first, first]))[:pairs]
         drift = _charbonnier(output[: len(covered)][covered], alone, recipe)
-        loss = loss + recipe.covered_weight * pairs / len(small) * drift
+        loss = loss + recipe.covered_weight * pairs / len(lr) * drift
     for descriptor in descriptors:
-        upright = descriptor[:: len(descriptor) // len(small)]  # a two-pass network's other pass does not fit the flow
+        upright = descriptor[:: len(descriptor) // len(lr)]  # a two-pass network's other pass does not fit the flow
         loss = loss + recipe.match_weight * match_loss(upright, flow, network.config.strip)
     return loss
 

@@ -14,7 +14,7 @@ from diffssr.core.pair import Size
 class Recipe:
     steps: int
     batch: int = 3  # pairs a step, in each process
-    patch: Size = Size(64, 24)  # of the small pair
+    patch: Size = Size(64, 24)  # of the low-resolution pair
     optimizer: Literal["soap", "adam"] = "soap"
     learning_rate: float = 3e-3
     weight_decay: float = 0.01

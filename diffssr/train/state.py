@@ -44,10 +44,10 @@ class State:
 
     def advance(self, batch: Batch) -> float:
         """Take one step, and return its loss."""
-        small, truth, flow, covered = (torch.as_tensor(array, device=self.device) for array in batch)
+        lr, hr, flow, covered = (torch.as_tensor(array, device=self.device) for array in batch)
         self.network.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            loss = training_loss(self.network, small, truth, flow, covered, self.recipe)
+            loss = training_loss(self.network, lr, hr, flow, covered, self.recipe)
         loss.backward()
         gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
         flat = torch.cat([loss.detach()[None], *(gradient.flatten() for gradient in gradients)])

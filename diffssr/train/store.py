@@ -15,7 +15,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import whole_file
+from diffssr.core.files import atomic_write
 from diffssr.core.pair import Size, StereoPair
 from diffssr.data.disparity import disparity
 from diffssr.data.resize import resize, resize_pair
@@ -26,7 +26,7 @@ HELD_OUT_EVERY, MAX_HELD_OUT, HELD_OUT_SIZE = 20, 8, Size(640, 448)
 
 
 @dataclass(frozen=True)
-class Source:
+class Scene:
     """One pair at one scale."""
 
     name: str
@@ -47,8 +47,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Store:
-    training: list[Source]
-    held_out: list[Source]
+    training: list[Scene]
+    held_out: list[Scene]
     digest: str  # of the pixels, so that a resumed run knows its data
 
     def held_out_pairs(self) -> Iterator[tuple[str, StereoPair]]:
@@ -67,11 +67,11 @@ def prepare(
     with FileLock(folder.with_suffix(".lock")):  # the processes of one machine share the store
         if not index.exists() or json.loads(index.read_text())["key"] != key:
             shutil.rmtree(folder, ignore_errors=True)
-            with whole_file(index) as draft:
+            with atomic_write(index) as draft:
                 draft.write_text(json.dumps({"key": key, **_fill(folder, pairs, scales, smallest)}))
         stored = json.loads(index.read_text())
     sources = [
-        Source(name, folder / str(i), Size(*size), texture) for i, (name, size, texture) in enumerate(stored["sources"])
+        Scene(name, folder / str(i), Size(*size), texture) for i, (name, size, texture) in enumerate(stored["sources"])
     ]
     # Every twentieth pair is held out, from the second on, so that a lone pair still trains.
     names = list(dict.fromkeys(source.name for source in sources))[1::HELD_OUT_EVERY][:MAX_HELD_OUT]

@@ -85,11 +85,11 @@ def test_the_methods_clip_no_wider_than_the_peak(graph, drawn):
 def test_a_layer_that_costs_one_scene_stays_in_fp16(graph, others):
     model, spec = read_graph(graph)
     layers = list(qdq.layers(Structure(model)).values())[1:6:2]
-    ((small, truth),) = scored_crops(making.drawn_pair(0), spec.size, 2, 1)
-    found = ranges.measure(model, [layer.input for layer in layers], [small.stacked()], "minmax")
+    ((lr, hr),) = scored_crops(making.drawn_pair(0), spec.size, 2, 1)
+    found = ranges.measure(model, [layer.input for layer in layers], [lr.stacked()], "minmax")
     found[layers[1].input] /= 20
-    hopeless = [(small, StereoPair(*np.zeros_like(truth.stacked())))]  # so far off that INT8 changes no score
-    result = selection.select(model, spec, layers, found, [[(small, truth)]] + [hopeless] * others)
+    hopeless = [(lr, StereoPair(*np.zeros_like(hr.stacked())))]  # so far off that INT8 changes no score
+    result = selection.select(model, spec, layers, found, [[(lr, hr)]] + [hopeless] * others)
     assert set(result.chosen) == {layers[0].name, layers[2].name}
     mean_loss = result.sensitivity[layers[1].name]
     assert mean_loss < 0.06 if others else mean_loss > 0.1
@@ -102,9 +102,9 @@ def test_a_layer_that_costs_one_scene_stays_in_fp16(graph, others):
 )
 def test_layers_are_chosen_by_each_limit_that_verify_has(error, noise, shifted, fine):
     rng, exact = np.random.default_rng(0), np.full((2, 200, 200, 3), 128, np.uint8)
-    truth, got = (exact + size * rng.choice([-1, 1], exact.shape) for size in (error, noise))
+    hr, got = (exact + size * rng.choice([-1, 1], exact.shape) for size in (error, noise))
     got += rng.random(exact.shape) < shifted
-    assert selection.harmless(got.astype(np.uint8), exact, truth.astype(np.uint8)) == fine
+    assert selection.harmless(got.astype(np.uint8), exact, hr.astype(np.uint8)) == fine
 
 
 def test_calibration_never_sees_the_pairs_that_verify_uses(drawn):

@@ -51,25 +51,25 @@ def test_colours_survive_at_an_odd_size(cli, tmp_path, bt709):
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
 def test_uneven_timing_and_sound_are_kept(cli, tmp_path, suffix):
     times = [0, 0.04, 0.08, 0.2, 0.24, 0.5, 0.52, 0.56, 0.6, 0.64]
-    source = write_video(tmp_path / f"in{suffix}", counting_images(10), rate=10, times=times, sound=True)
+    source = write_video(tmp_path / f"in{suffix}", counting_images(10), rate=10, times=times, audio=True)
     assert cli("upscale", source, "-o", tmp_path / f"out{suffix}", *BICUBIC).code == 0
     assert read_video(tmp_path / f"out{suffix}")[1] == pytest.approx(read_video(source)[1], abs=1e-3)
 
-    def sound(path):
+    def audio(path):
         with av.open(str(path)) as container:
             return [bytes(packet) for packet in container.demux(audio=0)]
 
-    assert sound(tmp_path / f"out{suffix}") == sound(source)
+    assert audio(tmp_path / f"out{suffix}") == audio(source)
 
 
-def write_uneven(path, times, last=33, sound=None):
+def write_uneven(path, times, last=33, audio=None):
     """In milliseconds, with the tags of half-width side-by-side HD video."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=30, options={"bf": "0"}, width=64, height=32)
         codec = stream.codec_context
         codec.time_base, codec.sample_aspect_ratio = Fraction(1, 1000), Fraction(2)
         codec.color_primaries = codec.color_trc = 1
-        audio = sound and container.add_stream(sound, rate=8000)
+        audio = audio and container.add_stream(audio, rate=8000)
         packets = []
         for time, image in zip(times, counting_images(len(times)), strict=True):
             frame = av.VideoFrame.from_ndarray(image, "rgb24")
@@ -100,7 +100,7 @@ def test_a_last_frame_that_is_held_is_no_cut(cli, tmp_path):
 
 
 def test_an_avis_sound_goes_into_mp4(cli, tmp_path):
-    source = write_uneven(tmp_path / "in.avi", [0, 33, 67], sound="pcm_s16le")
+    source = write_uneven(tmp_path / "in.avi", [0, 33, 67], audio="pcm_s16le")
     assert cli("upscale", source, "-o", tmp_path / "out.mp4", *BICUBIC).code == 0
     with av.open(str(tmp_path / "out.mp4")) as container:
         assert sum(frame.samples for frame in container.decode(audio=0)) == 800

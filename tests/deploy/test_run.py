@@ -21,8 +21,8 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 
 @no_gpu
-def test_a_bundle_runs_on_the_cpu_and_says_so(bundle, small, caplog):
-    pair = small.crop(100, 100, 96, 64)
+def test_a_bundle_runs_on_the_cpu_and_says_so(bundle, lr, caplog):
+    pair = lr.crop(100, 100, 96, 64)
     with load_runner(bundle) as runner, load_runner("rt-x2") as pytorch:
         assert runner.backend == "onnxruntime-cpu" and pair_psnr(runner(pair), pytorch(pair)) > 55
     assert "on the CPU with ONNX Runtime, as there is no NVIDIA GPU" in caplog.text
@@ -58,7 +58,7 @@ def test_the_floor_is_estimated_without_the_compiler(graph, monkeypatch):
 
 def test_a_failed_deploy_keeps_the_earlier_bundle(cli, bundle, paper_file, tmp_path, monkeypatch):
     earlier = shutil.copytree(bundle, tmp_path / "b")
-    other = checkpoint.load(making.save_lively(tmp_path / "other.safetensors", making.SMALL_PAPER, 1))
+    other = checkpoint.load(making.save_active_network(tmp_path / "other.safetensors", making.SMALL_PAPER, 1))
     export = deploy.exported
     monkeypatch.setattr(deploy, "exported", lambda _, size: export(other, size))
     before = making.files_in(tmp_path)

@@ -8,7 +8,7 @@ from diffssr.core.pair import Size
 from diffssr.export.run import exported
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model import checkpoint
-from tests.support.making import SMALL_PAPER, save_lively, save_pair
+from tests.support.making import SMALL_PAPER, save_active_network, save_pair
 
 SIZE = Size(96, 48)
 
@@ -44,9 +44,9 @@ def silenced(weights):
     return weights
 
 
-def test_a_right_graph_passes_and_each_fault_fails(cli, model, truth, tmp_path):
+def test_a_right_graph_passes_and_each_fault_fails(cli, model, hr, tmp_path):
     good, spec = exported(checkpoint.load(model), SIZE)
-    scene = truth.crop(250, 170, SIZE.width * spec.scale, SIZE.height * spec.scale)  # one crop, for speed
+    scene = hr.crop(250, 170, SIZE.width * spec.scale, SIZE.height * spec.scale)  # one crop, for speed
     save_pair(tmp_path / "scene", scene)
     other = checkpoint.load(model)
     for tensor in other.network.state_dict().values():
@@ -84,7 +84,7 @@ def test_fp16_meets_both_limits_on_a_benchmark(cli, graph, shared):
 
 
 def test_against_names_the_weights(cli, tmp_path):
-    first, second = (save_lively(tmp_path / f"{seed}.safetensors", SMALL_PAPER, seed) for seed in (0, 1))
+    first, second = (save_active_network(tmp_path / f"{seed}.safetensors", SMALL_PAPER, seed) for seed in (0, 1))
     export_onnx(first, "40x24", tmp_path / "g.onnx")
     assert cli("verify", tmp_path / "g.onnx", "--against", second).code == 1
     moved = first.rename(tmp_path / "moved.safetensors")

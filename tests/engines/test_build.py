@@ -12,7 +12,7 @@ from diffssr.engines import builder, cuda, library, polygraphy_job
 from diffssr.formats import shipped
 from diffssr.formats.engine import Target
 from diffssr.model.config import PaperConfig
-from tests.support.making import files_in, save_lively
+from tests.support.making import files_in, save_active_network
 
 pytestmark = pytest.mark.skipif(not library.installed(library.RTX), reason="needs the rtx extra")
 no_gpu = pytest.mark.skipif(cuda.find_gpu() is not None, reason="this is what a machine without a GPU is told")
@@ -66,7 +66,9 @@ def test_inspect_agrees_with_the_yardstick(shared, graph):
 
 
 def test_a_full_width_paper_block_fuses_within_its_share_of_the_budget(tmp_path):
-    export_onnx(save_lively(tmp_path / "p.safetensors", PaperConfig(4, blocks=1)), "320x96", tmp_path / "g.onnx")
+    export_onnx(
+        save_active_network(tmp_path / "p.safetensors", PaperConfig(4, blocks=1)), "320x96", tmp_path / "g.onnx"
+    )
     cost = inspect_graph(tmp_path / "g.onnx")
     assert (cost.fused_attention, cost.loose_softmax) == (9, 0)
     # Of these, 13 kernels and 800 MB are outside the block, and the whole model's 13 blocks may take 700 and 48.6 GB.

@@ -34,9 +34,9 @@ def engine(gpu, graph, tmp_path):
 
 
 @pytest.mark.parametrize("can_capture", [True, False])
-def test_the_runner_allocates_once_and_gives_fresh_results(gpu, engine, small, can_capture):
+def test_the_runner_allocates_once_and_gives_fresh_results(gpu, engine, lr, can_capture):
     gpu.can_capture = can_capture
-    pairs = [small.crop(x, 100, 96, 64) for x in (0, 100, 200)]
+    pairs = [lr.crop(x, 100, 96, 64) for x in (0, 100, 200)]
     with TensorRtRunner(engine) as runner:
         outputs = [runner(pair) for pair in pairs]
     with load_runner("rt-x2") as pytorch:
@@ -47,9 +47,9 @@ def test_the_runner_allocates_once_and_gives_fresh_results(gpu, engine, small, c
         runner(pairs[0])
 
 
-def test_every_call_fits_the_real_libraries(gpu, engine, small):
+def test_every_call_fits_the_real_libraries(gpu, engine, lr):
     with TensorRtRunner(engine) as runner:
-        runner(small.crop(0, 0, 96, 64))
+        runner(lr.crop(0, 0, 96, 64))
     assert len(gpu.arguments) > 20
     for name, arguments in gpu.arguments.items():
         inspect.signature(getattr(driver, name)).bind(*arguments)
@@ -195,9 +195,9 @@ def test_a_bundle_is_checked_against_its_stored_outputs_where_there_is_no_torch(
     ]
 
 
-def test_a_shipped_name_streams_on_a_checked_engine(gpu, small):
+def test_a_shipped_name_streams_on_a_checked_engine(gpu, lr):
     with load_runner("rt-x2", size="32x16") as runner:
-        assert runner.backend == "tensorrt-fp16" and runner(small.crop(0, 0, 32, 16)).size == (64, 32)
+        assert runner.backend == "tensorrt-fp16" and runner(lr.crop(0, 0, 32, 16)).size == (64, 32)
 
 
 def test_a_device_with_no_host_runs_a_ready_bundle(gpu, monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 
 from diffssr import Runner, StereoPair, evaluate, load_runner, read_pair
 from diffssr.core.pair import Size
-from diffssr.data.degradation import Damage
+from diffssr.data.degradation import Degradation
 from diffssr.data.resize import resize, shrink
 from diffssr.evaluation.metrics import pair_psnr
 from tests.support import making
@@ -27,9 +27,9 @@ def test_bicubic_rows_equal_the_published_ones(cli, shared, dataset, scale, pair
 @pytest.mark.parametrize("scale", [2, 4])
 def test_the_shrink_matches_the_benchmarks_files_bit_for_bit(shared, scale):
     folder = shared / "data/test/Middlebury"
-    truth = read_pair(*(folder / f"hr/piano/hr{eye}.png" for eye in (0, 1)))
+    hr = read_pair(*(folder / f"hr/piano/hr{eye}.png" for eye in (0, 1)))
     given = read_pair(*(folder / f"lr_x{scale}/piano/lr{eye}.png" for eye in (0, 1)))
-    assert np.array_equal(shrink(truth, scale).stacked(), given.stacked())
+    assert np.array_equal(shrink(hr, scale).stacked(), given.stacked())
 
 
 def test_resize_uses_matlabs_kernel():
@@ -56,10 +56,10 @@ def test_stereo_gain_sees_a_model_that_uses_the_other_view(tmp_path):
     assert alone["damaged_disparity_bad_ours"] == alone["damaged_disparity_bad_bicubic"] > alone["disparity_bad_ours"]
 
 
-def test_damage_is_fixed_and_keeps_geometry_and_exposure_in_the_truth(truth, tmp_path):
+def test_damage_is_fixed_and_keeps_geometry_and_exposure_in_the_truth(hr, tmp_path):
     data = making.write_pairs(tmp_path, 2)
     first, second, clean = (evaluate(load_runner("bicubic-x2"), data, damage=d).mean for d in (True, True, False))
     assert first == second and first["psnr"] < clean["psnr"]
-    small, moved = Damage(rows=1.5, exposure=0.5, grey=True).apply(truth, 2, np.random.default_rng(0))
-    assert small.is_grey() and pair_psnr(small, shrink(moved, 2)) == 100
-    assert np.abs(moved.right[3:] - truth.greyed().right[:-3] / 2).max() <= 1.5
+    lr, moved = Degradation(rows=1.5, exposure=0.5, grey=True).apply(hr, 2, np.random.default_rng(0))
+    assert lr.is_grey() and pair_psnr(lr, shrink(moved, 2)) == 100
+    assert np.abs(moved.right[3:] - hr.greyed().right[:-3] / 2).max() <= 1.5

@@ -19,7 +19,7 @@ from diffssr.graphs.structure import read_graph
 from diffssr.model import checkpoint
 from diffssr.model.config import CompactConfig
 from diffssr.model.runner import TorchRunner
-from tests.support.making import SMALL_PAPER, files_in, lively, noise_pair
+from tests.support.making import SMALL_PAPER, active_network, files_in, noise_pair
 
 ORIGIN = Origin("test", "", 4)
 CONFIGS = {
@@ -45,18 +45,18 @@ def fused_error(network, size):
 @pytest.mark.parametrize("name", CONFIGS)
 @pytest.mark.parametrize("size", ["37x21", "16x40", "41x4", "3x5", "1x1"])
 def test_every_rewrite_is_exact_at_any_size(name, size):
-    assert fused_error(lively(CONFIGS[name]), Size.of(size)) < 1e-5
+    assert fused_error(active_network(CONFIGS[name]), Size.of(size)) < 1e-5
 
 
 @pytest.mark.parametrize("name", ["paper", "compact", "two passes"])
 def test_strips_cut_into_bands_are_exact(name, monkeypatch):
     monkeypatch.setattr(layouts, "MAX_ELEMENTS", 20_000)
-    assert fused_error(lively(CONFIGS[name]), Size(24, 37)) < 1e-5
+    assert fused_error(active_network(CONFIGS[name]), Size(24, 37)) < 1e-5
 
 
 @pytest.mark.parametrize("name", ["paper", "compact", "two passes"])
 def test_the_unfused_export_is_exact(name):
-    network, x = lively(CONFIGS[name]), to_float(noise_pair(21, 13).stacked())
+    network, x = active_network(CONFIGS[name]), to_float(noise_pair(21, 13).stacked())
     model, _ = exported(checkpoint.Checkpoint(network, ORIGIN), Size(21, 13), "fp32", "float", fused=False)
     assert np.abs(stock_output(model, x) - network(torch.from_numpy(x)).numpy()).max() < 1e-5
 
@@ -89,7 +89,7 @@ def test_the_precision_is_in_the_graph(precision, kind):
 
 @pytest.mark.parametrize("fused", [True, False])
 def test_highlights_and_shadows_clip_and_do_not_wrap(fused):
-    network = lively(CompactConfig(2, channels=8, stages=(0,)))
+    network = active_network(CompactConfig(2, channels=8, stages=(0,)))
     network.tail.weight.zero_()
     network.tail.bias.copy_(torch.tensor([-0.1, 0.999, 1.1]).repeat_interleave(4) * 10)
     black = np.zeros((2, 8, 8, 3), np.uint8)
@@ -99,7 +99,7 @@ def test_highlights_and_shadows_clip_and_do_not_wrap(fused):
 
 
 def test_an_overflow_is_refused_by_the_tensors_name(cli, tmp_path):
-    network = lively(SMALL_PAPER)
+    network = active_network(SMALL_PAPER)
     network.blocks[0].layers[1].fc1.weight *= 1e3
     network.blocks[0].layers[1].fc2.weight *= 1e3
     checkpoint.save(tmp_path / "loud.safetensors", network)
@@ -114,8 +114,8 @@ def test_an_overflow_is_refused_by_the_tensors_name(cli, tmp_path):
         OnnxRunner(model, spec, round_fp16=True)(noise_pair(16, 16))
 
 
-def test_norms_stay_right_with_activations_near_1000(small):
-    network, pair = lively(SMALL_PAPER), small.crop(150, 100, 32, 16)
+def test_norms_stay_right_with_activations_near_1000(lr):
+    network, pair = active_network(SMALL_PAPER), lr.crop(150, 100, 32, 16)
     attention = network.blocks[0].layers[0].attn
     attention.v_proj.weight *= 1000
     attention.out_proj.weight *= 3000
@@ -143,7 +143,7 @@ def test_export_never_writes_over_its_input(cli, paper_file):
     cli("export", paper_file, "--size", "8x8", "-o", paper_file).refused("also an input")
 
 
-def test_our_runner_computes_what_the_stock_runtime_does(graph, small):
-    pair = small.crop(100, 100, 96, 64)
+def test_our_runner_computes_what_the_stock_runtime_does(graph, lr):
+    pair = lr.crop(100, 100, 96, 64)
     stock = StereoPair(*stock_output(onnx.load(graph), pair.stacked()))
     assert pair_psnr(OnnxRunner(*read_graph(graph))(pair), stock) > 60

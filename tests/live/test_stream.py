@@ -190,8 +190,8 @@ def test_camera_info_that_is_left_from_another_run_is_named(cli, tmp_path):
     assert "from an earlier run" in cli("stream", source, "--raw", "-o", tmp_path / "run.mp4").err
 
 
-def test_own_frames_all_arrive_and_grey_stays_grey(small, tmp_path):
-    pairs = [small.crop(i, 100, 32, 16).greyed() for i in range(4)]
+def test_own_frames_all_arrive_and_grey_stays_grey(lr, tmp_path):
+    pairs = [lr.crop(i, 100, 32, 16).greyed() for i in range(4)]
     with open_stream(pairs, model="rt-x2", backend="pytorch") as stream:
         frames = list(stream)
     assert [frame.sequence for frame in frames] == [0, 1, 2, 3]

@@ -11,7 +11,7 @@ from diffssr.model import checkpoint, windows
 from diffssr.model.config import PRESETS, CompactConfig
 from diffssr.model.network import create
 from diffssr.model.runner import TorchRunner
-from tests.support.making import SMALL_PAPER, lively
+from tests.support.making import SMALL_PAPER, active_network
 
 TWO_PASS = CompactConfig(4, stages=(1, 1), two_pass=True)
 
@@ -57,7 +57,7 @@ def test_strip_attention_stays_inside_its_strip(height, strip):
     "config", [SMALL_PAPER, replace(SMALL_PAPER, strip=3), CompactConfig(4, stages=(1, 1)), TWO_PASS]
 )
 def test_pairs_in_a_batch_see_their_own_other_view_only(config):
-    network, x = lively(config), torch.rand(4, 3, 9, 14)
+    network, x = active_network(config), torch.rand(4, 3, 9, 14)
     together = network(x)
     assert together.shape == (4, 3, 9 * config.scale, 14 * config.scale)
     assert torch.allclose(together[[0, 2]], network(x[[0, 2]]), atol=1e-5)
@@ -65,5 +65,5 @@ def test_pairs_in_a_batch_see_their_own_other_view_only(config):
 
 
 def test_a_two_pass_network_treats_up_and_down_alike():
-    network, x = lively(TWO_PASS), torch.rand(2, 3, 8, 16)
+    network, x = active_network(TWO_PASS), torch.rand(2, 3, 8, 16)
     assert torch.allclose(network(x.flip(2, 3)).flip(2, 3), network(x), atol=1e-5)

@@ -23,10 +23,10 @@ SCORES = {"rt-x2": 32.483, "cam-x2": 31.389, "hq-x2": 33.064, "rt-x4": 25.889, "
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
-def test_each_model_scores_as_recorded(name, truth):
+def test_each_model_scores_as_recorded(name, hr):
     assert shipped.checkpoints()[name].stat().st_size < 5e6 and checkpoint.load(name).network.config == PRESETS[name]
     with load_runner(name) as runner:
-        assert pair_psnr(runner(shrink(truth, runner.scale)), truth) == pytest.approx(SCORES[name], abs=0.01)
+        assert pair_psnr(runner(shrink(hr, runner.scale)), hr) == pytest.approx(SCORES[name], abs=0.01)
 
 
 def test_rt_x4_meets_its_target(shared):
@@ -40,11 +40,11 @@ def test_rt_x2_meets_its_targets(shared):
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
-def test_a_covered_lens_does_no_harm(name, truth):
-    truth = truth.crop(320, 160, 256, 128)
+def test_a_covered_lens_does_no_harm(name, hr):
+    hr = hr.crop(320, 160, 256, 128)
     with load_runner(name) as runner:
-        small = shrink(truth, runner.scale)
-        costs = stereo.gain(runner, small, truth, runner(small))
+        lr = shrink(hr, runner.scale)
+        costs = stereo.gain(runner, lr, hr, runner(lr))
     assert max(costs["blank_cost"], costs["unrelated_cost"]) < 0.1
 
 

@@ -178,8 +178,8 @@ def test_real_pairs_are_rectified_and_a_missing_wrong_or_crossed_rig_is_named(cl
     )
 
 
-def test_swapped_eyes_are_named_without_a_rig(cli, small, tmp_path):
-    making.save_pair(tmp_path, small)
+def test_swapped_eyes_are_named_without_a_rig(cli, lr, tmp_path):
+    making.save_pair(tmp_path, lr)
     assert "warning" not in cli("stream", tmp_path, *BICUBIC).err
     assert "eyes are swapped" in cli("stream", tmp_path, "--swap", *BICUBIC).err
 

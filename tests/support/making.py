@@ -17,7 +17,7 @@ from diffssr.model.network import create
 SMALL_PAPER = PaperConfig(2, channels=12, hidden=24, blocks=1, layers=2, window=4, heads=2)
 
 
-def lively(config, seed=0):
+def active_network(config, seed=0):
     """Random weights with no branch near zero."""
     torch.manual_seed(seed)
     network = create(config).eval().requires_grad_(False)
@@ -31,8 +31,8 @@ def lively(config, seed=0):
     return network
 
 
-def save_lively(path, config, seed=0):
-    checkpoint.save(path, lively(config, seed))
+def save_active_network(path, config, seed=0):
+    checkpoint.save(path, active_network(config, seed))
     return path
 
 
@@ -75,7 +75,7 @@ def write_pairs(folder, count, names=("left/{}.png", "right/{}.png"), **size):
     return folder
 
 
-def write_video(path, images, rate=25, times=None, bt709=False, sound=False, **container_options):
+def write_video(path, images, rate=25, times=None, bt709=False, audio=False, **container_options):
     with av.open(str(path), "w", container_options=container_options) as container:
         stream = container.add_stream("libx264", rate=rate, options={"crf": "8"})
         stream.height, stream.width = images[0].shape[:2]
@@ -83,7 +83,7 @@ def write_video(path, images, rate=25, times=None, bt709=False, sound=False, **c
         stream.codec_context.time_base = tick = Fraction(1, 1000) if times else 1 / Fraction(rate)
         if bt709:
             stream.codec_context.colorspace = 1
-        audio = container.add_stream("aac", rate=16000, layout="mono") if sound else None
+        audio = container.add_stream("aac", rate=16000, layout="mono") if audio else None
         for i, image in enumerate(images):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
             frame = frame.reformat(format="yuv444p", dst_colorspace="ITU709" if bt709 else "ITU601", dst_color_range=1)

@@ -113,7 +113,7 @@ advance, seen = State.advance, []
 def watched(state, batch):
     loss = advance(state, batch)
     weights = b"".join(p.detach().numpy().tobytes() for p in state.network.parameters())
-    seen.append(" ".join(hashlib.md5(data).hexdigest() for data in (batch.small.numpy().tobytes(), weights)))
+    seen.append(" ".join(hashlib.md5(data).hexdigest() for data in (batch.lr.numpy().tobytes(), weights)))
     return loss
 State.advance = watched
 diffssr.train_model("rt-x2", sys.argv[1], "run", steps=6, patch="16x8", batch=1)
@@ -167,24 +167,24 @@ def test_bad_data_is_named_before_training(cli, tmp_path):
 
 def test_the_flow_points_at_the_match(sources):
     batches = Batches(sources.training, replace(RECIPES["rt"], decoys=0, patch=Size(32, 16), batch=8), 2)
-    _, truth, flow, _ = batches[0]
+    _, hr, flow, _ = batches[0]
     for i, shifts in enumerate(flow):
         shift = round(2 * float(np.nanmedian(shifts[..., 0])))
-        assert np.array_equal(truth[i, ..., 24:40], truth[8 + i, ..., 24 + shift : 40 + shift])
+        assert np.array_equal(hr[i, ..., 24:40], hr[8 + i, ..., 24 + shift : 40 + shift])
 
 
 def test_the_flow_still_points_at_the_match_in_a_warped_pair(sources):
     recipe = replace(RECIPES["rt"], decoys=0, patch=Size(32, 16), batch=8)
-    _, truth, flow, _ = Batches(sources.training, replace(recipe, warped=1), 2)[0]
-    assert not np.array_equal(truth, Batches(sources.training, recipe, 2)[0].truth)
+    _, hr, flow, _ = Batches(sources.training, replace(recipe, warped=1), 2)[0]
+    assert not np.array_equal(hr, Batches(sources.training, recipe, 2)[0].hr)
     for i, shifts in enumerate(flow):
-        errors = {s: np.abs(truth[i, ..., 24:40] - truth[8 + i, ..., 24 + s : 40 + s]).mean() for s in range(-24, 25)}
+        errors = {s: np.abs(hr[i, ..., 24:40] - hr[8 + i, ..., 24 + s : 40 + s]).mean() for s in range(-24, 25)}
         assert min(errors, key=errors.get) == pytest.approx(2 * np.nanmedian(shifts[..., 0]), abs=0.75)
 
 
 def test_damaged_pairs_also_get_exact_copies_and_even_blanks(sources):
     recipe = replace(RECIPES["cam"], decoys=1, damaged=1, patch=Size(16, 8), batch=40)
-    first, second = np.split(Batches(sources.training, recipe, 2)[0].small, 2)
+    first, second = np.split(Batches(sources.training, recipe, 2)[0].lr, 2)
     assert any(map(np.array_equal, first, second)) and any(np.ptp(view) == 0 for view in second)
 
 
@@ -192,17 +192,18 @@ def test_covered_marks_the_useless_views_but_not_the_copies(sources):
     for decoys in (0, 1):
         batch = Batches(sources.training, replace(RECIPES["cam"], decoys=decoys, patch=Size(16, 8), batch=40), 2)[0]
         assert list(batch.covered) == [
-            bool(decoys) and not np.array_equal(*p) for p in zip(*np.split(batch.small, 2), strict=True)
+            bool(decoys) and not np.array_equal(*p) for p in zip(*np.split(batch.lr, 2), strict=True)
         ]
 
 
 def test_a_covered_lens_costs_by_how_far_it_moves_the_other_view():
-    network, recipe = making.lively(PRESETS["cam-x2"]), replace(RECIPES["cam"], match_weight=0, charbonnier=1e-9)
-    small, truth, flow = torch.rand(4, 3, 8, 16), torch.rand(4, 3, 16, 32), torch.zeros(2, 8, 16, 2)
-    plain, covered = (
-        training_loss(network, small, truth, flow, torch.tensor([False, c]), recipe) for c in (False, True)
+    network, recipe = (
+        making.active_network(PRESETS["cam-x2"]),
+        replace(RECIPES["cam"], match_weight=0, charbonnier=1e-9),
     )
-    drift = float((network(small[[1, 3]])[0] - network(small[[1, 1]])[0]).abs().mean())
+    lr, hr, flow = torch.rand(4, 3, 8, 16), torch.rand(4, 3, 16, 32), torch.zeros(2, 8, 16, 2)
+    plain, covered = (training_loss(network, lr, hr, flow, torch.tensor([False, c]), recipe) for c in (False, True))
+    drift = float((network(lr[[1, 3]])[0] - network(lr[[1, 1]])[0]).abs().mean())
     assert float(covered - plain) == pytest.approx(recipe.covered_weight * drift / 4, rel=1e-3) and drift > 1e-3
 
 
@@ -211,8 +212,8 @@ def test_sunlight_burns_out_the_truth_before_it_is_shrunk(sources):
         Batches(sources.training, replace(RECIPES["rt"], decoys=0, sunlit=share, patch=Size(32, 16), batch=20), 2)[0]
         for share in (0, 1)
     )
-    assert np.mean(lit.truth == 1) > np.mean(plain.truth == 1) + 0.05
-    assert lit.small.mean() == pytest.approx(lit.truth.mean(), abs=0.005)
+    assert np.mean(lit.hr == 1) > np.mean(plain.hr == 1) + 0.05
+    assert lit.lr.mean() == pytest.approx(lit.hr.mean(), abs=0.005)
 
 
 def test_the_match_loss_is_least_at_the_true_match():
@@ -227,7 +228,7 @@ def test_the_match_loss_is_least_at_the_true_match():
 
 def test_a_grown_network_starts_as_good_as_its_source():
     source, grown, x = (
-        making.lively(replace(PRESETS["rt-x2"], mlp_kernel=1)),
+        making.active_network(replace(PRESETS["rt-x2"], mlp_kernel=1)),
         create(replace(PRESETS["hq-x2"], hidden=48, two_pass=False)),
         torch.rand(2, 3, 8, 16),
     )
@@ -236,7 +237,7 @@ def test_a_grown_network_starts_as_good_as_its_source():
 
 
 def test_a_second_pass_starts_as_the_mean_of_upright_and_turned():
-    source, x = making.lively(PRESETS["rt-x4"]), torch.rand(2, 3, 8, 16)
+    source, x = making.active_network(PRESETS["rt-x4"]), torch.rand(2, 3, 8, 16)
     grown = create(replace(source.config, two_pass=True))
     transfer(source, grown)
     assert torch.allclose(grown(x), (source(x) + source(x.flip(2, 3)).flip(2, 3)) / 2, atol=1e-5)
