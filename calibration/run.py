@@ -10,17 +10,13 @@ from diffssr.calibration.ranges import Method
 from diffssr.calibration.selection import Selection
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
-from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
 from diffssr.export.run import exported
 from diffssr.graphs.structure import read_graph, write_graph
-from diffssr.model.compact import CompactNet
 from diffssr.model.weights import original_weights
 from diffssr.rig.rectifier import RigFiles
 
 log = logging.getLogger(__name__)
-
-COMPACT_PROXY, PAPER_PROXY = Size(160, 96), Size(64, 32)
 
 
 def calibrate_onnx(
@@ -47,5 +43,5 @@ def _proxy(graph: Exported) -> Exported:
     if weights is None:
         log.info("%s is not here, so calibration runs at the graph's full size, which is slower.", spec.origin.model)
         return graph
-    size = COMPACT_PROXY if isinstance(weights.network, CompactNet) else PAPER_PROXY
+    size = weights.network.proxy_size
     return exported(weights, size) if math.prod(size) < math.prod(spec.size) else graph

@@ -7,7 +7,7 @@ from pathlib import Path
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.engines import builder, cache, library
-from diffssr.formats.artifacts import kind_of
+from diffssr.formats.artifacts import Kind, kind_of
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.engine import EngineInfo
 from diffssr.formats.graph import read_graph_spec
@@ -22,10 +22,10 @@ def build_engine(
     without `output`, is also checked; `verify_artifact` checks any other.
     """
     kind = kind_of(source)
-    if kind not in ("graph", "bundle"):
+    if kind not in (Kind.GRAPH, Kind.BUNDLE):
         raise DiffssrError(f"An engine is built from an .onnx or a bundle, not {source}. Run `diffssr export` first.")
     graph = Path(source)
-    if kind == "bundle":
+    if kind is Kind.BUNDLE:
         bundle = read_bundle(source)
         if output is None and sm is None:
             engine = cache.best_engine(bundle, variant)

@@ -20,6 +20,7 @@ from diffssr.engines import cuda, library
 from diffssr.engines.cuda import call
 from diffssr.formats.engine import EngineInfo
 from diffssr.formats.graph import INPUT, OUTPUT
+from diffssr.formats.inputs import Inputs
 from diffssr.graphs.contract import GraphRunner
 
 log = logging.getLogger(__name__)
@@ -145,6 +146,10 @@ class TensorRtRunner(GraphRunner):
                     self._stream,
                 )
             call("cuStreamSynchronize", self._stream)
+
+    def bind(self, inputs: Inputs) -> None:
+        if inputs:
+            raise DiffssrError("This engine takes the pair alone.")
 
     def infer(self, tensor: NDArray[Any]) -> NDArray[Any]:
         if self._cuda is not None:  # else the memory is gone, and `run` says so

@@ -23,6 +23,6 @@ def emit(g: Graph, network: Network, spec: GraphSpec) -> tuple[Value, Value]:
     y = (
         compact.emit(g, network, source, dtype)
         if isinstance(network, CompactNet)
-        else paper.emit(g, network, source, dtype)
+        else paper.emit(g, network, source, dtype)  # type: ignore[arg-type]
     )
     return source, boundary.write(g, y, source)

@@ -51,7 +51,8 @@ COMMANDS = (
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for module in COMMANDS:
-    app.command(module.__name__.rpartition(".")[2])(module.command)
+    example = getattr(module, "EXAMPLE", None)
+    app.command(module.__name__.rpartition(".")[2], epilog=example and f"Example: {example}")(module.command)
 
 
 def _print_version(wanted: bool) -> None:

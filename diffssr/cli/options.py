@@ -3,46 +3,71 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-MODEL_HELP = "A shipped name such as rt-x2 or bicubic-x2, a checkpoint, an .onnx, an .engine or a bundle."
-SOURCE_HELP = "csi, usb, usb:N, a URL, a GStreamer pipeline, a video or a folder of pairs."
-CAMERA = "Camera"
+WEIGHTS_HELP = "A shipped name such as rt-x2, a checkpoint, or your own network as FILE.py:NAME."
+MODEL_HELP = "A shipped name such as rt-x2 or bicubic-x2, a checkpoint, FILE.py:NAME, an .onnx, an .engine or a bundle."
+SOURCE_HELP = "csi, usb, usb:N, a URL, a GStreamer pipeline, a video, a bag or a folder of pairs."
+# The panels of --help.
+CAMERA, GEOMETRY, INPUT, MODEL = "Camera", "Rig and framing", "Input", "Model"
 
-Weights = Annotated[str, Argument(help="A shipped name such as rt-x2, or a checkpoint.")]
-Model = Annotated[str, Option("--model", "-m", help=MODEL_HELP)]
-Source = Annotated[str, Argument(help=SOURCE_HELP)]
-Right = Annotated[str | None, Argument(help="The right eye, if the first argument is the left eye alone.")]
-Size = Annotated[str, Option(metavar="WxH", help="One view's input size, width first.")]
-Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
-Strip = Annotated[int | None, Option(help="SSCAM's strip height, which the authors' checkpoints do not record.")]
-Data = Annotated[Path | None, Option(help="A folder of stereo pairs, or a side-by-side video.")]
-Rig = Annotated[list[Path] | None, Option(help="A rig file to rectify by. Give it twice for one file a camera.")]
-Sm = Annotated[int | None, Option(help="Compile for a desktop GPU that is not here, such as 86. Needs the rtx extra.")]
-Method = Annotated[Literal["minmax", "percentile", "entropy"], Option(help="How INT8 ranges are chosen.")]
-Backend = Annotated[Literal["auto", "pytorch", "onnxruntime", "tensorrt"], Option(help="What runs the model.")]
+
+def option(metavar: str, text: str, panel: str | None = None, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def flag(name: str, text: str, panel: str | None = None) -> Any:
+    return Option(name, help=text, rich_help_panel=panel)
+
+
+Weights = Annotated[str, Argument(metavar="MODEL", help=WEIGHTS_HELP)]
+Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)]
+Right = Annotated[str | None, Argument(metavar="[RIGHT]", help="The right eye, if the first is the left eye alone.")]
+Size = Annotated[str, option("WxH", "One view's input size, width first.")]
+Output = Annotated[Path, option("PATH", "Where to write.", None, "--output", "-o")]
+Json = Annotated[bool, flag("--json", "Print one JSON object on standard output.")]
+Data = Annotated[Path | None, option("PATH", "A folder of stereo pairs, a side-by-side video or a bag.")]
+Sm = Annotated[int | None, option("N", "Compile for a desktop GPU that is not here, such as 86. Needs the rtx extra.")]
+Method = Annotated[
+    Literal["minmax", "percentile", "entropy"], option("minmax|percentile|entropy", "How INT8 ranges are chosen.")
+]
+Seconds = Annotated[float, option("S", "The most time that one measurement takes.")]
+
+Model = Annotated[str, option("MODEL", MODEL_HELP, MODEL, "--model", "-m")]
+Strip = Annotated[int | None, option("ROWS", "SSCAM's strip height, which the authors' files do not record.", MODEL)]
+Backend = Annotated[
+    Literal["auto", "pytorch", "onnxruntime", "tensorrt"],
+    option("NAME", "What runs the model: auto, pytorch, onnxruntime or tensorrt.", MODEL),
+]
 Variant = Annotated[
     Literal["int8", "fp16", "unfused"] | None,
-    Option("--precision", help="Which of a bundle's graphs to use. It then fails rather than falls back."),
+    option("int8|fp16|unfused", "Which graph to use. It then fails rather than falls back.", MODEL, "--precision"),
 ]
-MaxDisparity = Annotated[int, Option(help="The largest disparity in input pixels. Tiles overlap by it.")]
-Seconds = Annotated[float, Option(help="The most time that one measurement takes.")]
-TopBottom = Annotated[bool, Option("--top-bottom", help="The views are one above the other.")]
-Swap = Annotated[bool, Option("--swap", help="The right view comes first.")]
+MaxDisparity = Annotated[int, option("PX", "The largest disparity in input pixels. Tiles overlap by it.", MODEL)]
+Denoise = Annotated[
+    float | None, option("SIGMA", "The noise to remove, in levels; 0 is none. By default it is estimated.", MODEL)
+]
 
-CaptureSize = Annotated[str | None, Option(metavar="WxH", help="One view's size.", rich_help_panel=CAMERA)]
-Fps = Annotated[float | None, Option(help="Frames a second.", rich_help_panel=CAMERA)]
-SensorMode = Annotated[int | None, Option(help="A CSI sensor's mode.", rich_help_panel=CAMERA)]
-Flip = Annotated[int, Option(help="As nvvidconv's flip-method: 2 is half a turn.", rich_help_panel=CAMERA)]
-Exposure = Annotated[
-    float | None, Option(metavar="MS", help="One fixed exposure for both eyes.", rich_help_panel=CAMERA)
+Rig = Annotated[
+    list[Path] | None, option("FILE", "A rig file to rectify by. Give it twice for one file a camera.", GEOMETRY)
 ]
-Gain = Annotated[float | None, Option(help="One fixed gain for both eyes.", rich_help_panel=CAMERA)]
-MaxSkew = Annotated[
-    float | None,
-    Option(metavar="MS", help="Drop pairs further apart. By default half a frame.", rich_help_panel=CAMERA),
+Baseline = Annotated[float | None, option("MM", "The baseline, if the rig's unit is unclear.", GEOMETRY)]
+Rectify = Annotated[
+    Literal["after", "before"], option("after|before", "Rectify after the network, or before it.", GEOMETRY)
 ]
-Timeout = Annotated[float, Option(help="Give up after this many seconds without a pair.", rich_help_panel=CAMERA)]
+Roi = Annotated[str | None, option("X,Y,W,H", "Upscale only this part of the rectified views.", GEOMETRY)]
+
+TopBottom = Annotated[bool, flag("--top-bottom", "The views are one above the other.", INPUT)]
+Swap = Annotated[bool, flag("--swap", "The right view comes first.", INPUT)]
+Topics = Annotated[tuple[str, str] | None, option("LEFT RIGHT", "A bag's image topics, if it has several.", INPUT)]
+
+CaptureSize = Annotated[str | None, option("WxH", "One view's size.", CAMERA)]
+Fps = Annotated[float | None, option("RATE", "Frames a second.", CAMERA)]
+SensorMode = Annotated[int | None, option("N", "A CSI sensor's mode.", CAMERA)]
+Flip = Annotated[int, option("0..7", "As nvvidconv's flip-method: 2 is half a turn.", CAMERA)]
+Exposure = Annotated[float | None, option("MS", "One fixed exposure for both eyes.", CAMERA)]
+Gain = Annotated[float | None, option("X", "One fixed gain for both eyes.", CAMERA)]
+MaxSkew = Annotated[float | None, option("MS", "Drop pairs further apart. By default half a frame.", CAMERA)]
+Timeout = Annotated[float, option("S", "Give up after this many seconds without a pair.", CAMERA)]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-HOST_MODULES = {"torch", "onnx", "onnxscript", "onnxsim", "onnxruntime", "safetensors", "tensorboard"}
+HOST_MODULES = {"torch", "onnxsim", "safetensors", "tensorboard"}
 
 
 class DiffssrError(Exception):

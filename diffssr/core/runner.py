@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from diffssr.core.pair import Size, StereoPair
@@ -20,6 +21,11 @@ class Runner(Protocol):
     @abstractmethod
     def __call__(self, pair: StereoPair) -> StereoPair:
         """The pair at `scale` times its size. The caller owns the result."""
+
+    def start(self, pair: StereoPair) -> Callable[[], StereoPair]:
+        """Begin on a pair, and give the call that waits for its result. A GPU may have two pairs under way."""
+        result = self(pair)
+        return lambda: result
 
     def close(self) -> None:
         """Free the backend's memory."""

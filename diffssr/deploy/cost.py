@@ -9,7 +9,7 @@ from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.files import PathLike
 from diffssr.engines import library
 from diffssr.engines.plan import compile_plan
-from diffssr.formats.artifacts import kind_of
+from diffssr.formats.artifacts import Kind, kind_of
 from diffssr.formats.bundle import read_bundle
 
 # Dense FP16 operations and bytes a second, in the top power mode.
@@ -35,9 +35,9 @@ class Cost:
 def inspect_graph(graph: PathLike, *, variant: str = "fp16") -> Cost:
     """The cost of an ONNX file, or of one of a bundle's graphs. It takes the `rtx` extra to count kernels."""
     kind = kind_of(graph)
-    if kind not in ("graph", "bundle"):
+    if kind not in (Kind.GRAPH, Kind.BUNDLE):
         raise DiffssrError(f"{graph} is not an .onnx or a bundle. Export it first, with --untrained for a preset.")
-    path = read_bundle(graph).graph_path(variant) if kind == "bundle" else Path(graph)
+    path = read_bundle(graph).graph_path(variant) if kind is Kind.BUNDLE else Path(graph)
     with needs_host("Costing a graph"):
         from diffssr.graphs import cost
         from diffssr.graphs.structure import Structure, read_graph

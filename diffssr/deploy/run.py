@@ -25,7 +25,6 @@ from diffssr.formats.reference import Reference, output_crops
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.graphs.structure import write_graph
 from diffssr.model.checkpoint import Checkpoint
-from diffssr.model.compact import CompactNet
 from diffssr.model.runner import TorchRunner
 from diffssr.model.weights import open_weights
 from diffssr.rig.rectifier import RigFiles
@@ -104,7 +103,7 @@ def deploy_bundle(
 def write_graphs(folder: Path, weights: Checkpoint, size: Size, unfused: bool | None) -> dict[str, GraphSpec]:
     log.info("Exporting %s at %s.", weights.origin.model, size)
     made = {"fp16": exported(weights, size)}
-    if unfused or (unfused is None and isinstance(weights.network, CompactNet)):
+    if unfused or (unfused is None and weights.network.light):
         try:
             made["unfused"] = exported(weights, size, fused=False)
         except DiffssrError as error:

@@ -14,7 +14,7 @@ from diffssr.data.samples import checked_scenes
 from diffssr.engines import cache, library
 from diffssr.engines.runner import TensorRtRunner, read_engine
 from diffssr.evaluation.parity import Case, Parity, compare, make_cases, reference_psnr, required_psnr
-from diffssr.formats.artifacts import kind_of, spec_of
+from diffssr.formats.artifacts import Kind, kind_of, spec_of
 from diffssr.formats.bundle import Bundle, read_bundle
 from diffssr.formats.graph import GraphSpec
 from diffssr.formats.reference import Reference
@@ -57,12 +57,12 @@ def verify_artifact(
     compared with its stored outputs.
     """
     kind, path = kind_of(artifact), Path(artifact)
-    if kind not in ("graph", "engine", "bundle"):
+    if kind not in (Kind.GRAPH, Kind.ENGINE, Kind.BUNDLE):
         raise DiffssrError(f"{artifact} is not an .onnx, an .engine or a bundle. Give the weights as --against.")
-    bundle = read_bundle(path) if kind == "bundle" else None
+    bundle = read_bundle(path) if kind is Kind.BUNDLE else None
     spec = spec_of(path)
     footage = None if data is None else Footage(data, rig)
-    if kind == "engine" and (cause := library.why_no_engine()):
+    if kind is Kind.ENGINE and (cause := library.why_no_engine()):
         return Verdict([not_run(path, cause)])
     weights = _weights(spec, against, strip)
     if bundle and weights is None and footage is None:
@@ -76,9 +76,9 @@ def verify_artifact(
     own = weights.origin.fingerprint == spec.origin.fingerprint and strip is None
     if bundle:
         return Verdict(verify_bundle(bundle, cases, own=own))
-    with TensorRtRunner(path) if kind == "engine" else open_graph(path) as runner:
+    with TensorRtRunner(path) if kind is Kind.ENGINE else open_graph(path) as runner:
         parity = compare(path.name, runner, cases)
-    if kind == "engine" and own:
+    if kind is Kind.ENGINE and own:
         replace(read_engine(path), status=parity.status, psnr=parity.psnr).save(path)
     return Verdict([parity])
 

@@ -22,7 +22,7 @@ from diffssr.engines import cache, library
 from diffssr.engines.runner import TensorRtRunner, read_engine
 from diffssr.evaluation.timing import timed
 from diffssr.formats import shipped
-from diffssr.formats.artifacts import kind_of, spec_of
+from diffssr.formats.artifacts import Kind, kind_of, spec_of
 from diffssr.formats.bundle import read_bundle
 from diffssr.model.weights import has_host, open_weights, original_weights
 
@@ -71,15 +71,15 @@ def benchmark(
     The `paper` network's unfused graph takes minutes to export, so it is timed only with `unfused=True`.
     """
     kind = kind_of(model)
-    if kind == "bicubic" or runs < 1:
+    if kind is Kind.BICUBIC or runs < 1:
         raise DiffssrError("Give a network, a graph, an engine or a bundle to time, and --runs of 1 or more.")
-    wanted = Size.of(size) if size else Size(640, 360) if kind == "weights" else spec_of(model).size
-    if kind == "weights" and not has_host() and wanted in shipped.bundles(str(model)):
-        model, kind = shipped.bundles(str(model))[wanted], "bundle"
-    if kind != "weights" and wanted != spec_of(model).size:
+    wanted = Size.of(size) if size else Size(640, 360) if kind is Kind.WEIGHTS else spec_of(model).size
+    if kind is Kind.WEIGHTS and not has_host() and wanted in shipped.bundles(str(model)):
+        model, kind = shipped.bundles(str(model))[wanted], Kind.BUNDLE
+    if kind is not Kind.WEIGHTS and wanted != spec_of(model).size:
         raise DiffssrError(f"{model} takes {spec_of(model).size}. Leave out --size.")
-    weights = open_weights(model, "bench", strip) if kind == "weights" else None
-    if kind == "bundle":
+    weights = open_weights(model, "bench", strip) if kind is Kind.WEIGHTS else None
+    if kind is Kind.BUNDLE:
         weights = original_weights(spec_of(model).origin)
     openers: dict[str, Opener] = {}
     if weights:
@@ -87,8 +87,8 @@ def benchmark(
         if compile:
             openers["torch.compile"] = partial(_pytorch, weights, True)
     with tempfile.TemporaryDirectory() as scratch:
-        for name, graph in _graphs(model, weights if kind == "weights" else None, wanted, Path(scratch), unfused):
-            if kind != "engine":
+        for name, graph in _graphs(model, weights if kind is Kind.WEIGHTS else None, wanted, Path(scratch), unfused):
+            if kind is not Kind.ENGINE:
                 openers[f"{name}, ONNX Runtime"] = partial(_onnxruntime, graph)
             openers[f"{name}, TensorRT"] = partial(_tensorrt, graph)
         pair = fill(sample_pair(), wanted)
@@ -103,7 +103,7 @@ def _graphs(
         from diffssr.deploy.run import write_graphs
 
         yield from ((name, scratch / f"{name}.onnx") for name in write_graphs(scratch, weights, size, unfused))
-    elif kind_of(model) == "bundle":
+    elif kind_of(model) is Kind.BUNDLE:
         bundle = read_bundle(model)
         yield from ((name, bundle.graph_path(name)) for name in bundle.graphs)
     else:
@@ -144,7 +144,7 @@ def _onnxruntime(graph: Path, opened: ExitStack, pair: StereoPair) -> Any:
 def _tensorrt(path: Path, opened: ExitStack, pair: StereoPair) -> Any:
     if cause := library.why_no_engine():
         raise DiffssrError(cause)
-    if kind_of(path) == "graph":
+    if kind_of(path) is Kind.GRAPH:
         path, _ = opened.enter_context(cache.built(path, sha256(path)))
     if read_engine(path).status == "failed":
         raise DiffssrError("the engine failed its check")

@@ -24,7 +24,7 @@ from diffssr.engines import library, polygraphy_job
 from diffssr.engines.build import build_engine
 from diffssr.engines.runner import TensorRtRunner
 from diffssr.formats import shipped
-from diffssr.formats.artifacts import kind_of, spec_of
+from diffssr.formats.artifacts import Kind, kind_of, spec_of
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.engine import EngineInfo
 from diffssr.model.weights import has_host, original_weights
@@ -55,9 +55,9 @@ def check_hardware(
     """
     size, steps = Size.of(size), list[Step]()
     refuse_overwrite(output, model, data)
-    if kind_of(model) == "weights" and not has_host():
+    if kind_of(model) is Kind.WEIGHTS and not has_host():
         model = shipped.bundles(str(model)).get(size, model)
-    is_bundle, has_gpu = kind_of(model) == "bundle", library.why_no_engine() is None
+    is_bundle, has_gpu = kind_of(model) is Kind.BUNDLE, library.why_no_engine() is None
     if is_bundle and data is not None and original_weights(spec_of(model).origin) is None:
         log.warning("--data needs PyTorch and the weights, so the bundle's stored outputs serve instead.")
         data = None
@@ -94,7 +94,7 @@ def check_hardware(
 
 
 def _graph(model: PathLike, size: Size, data: PathLike | None, graph: Path) -> str:
-    if kind_of(model) == "bundle":
+    if kind_of(model) is Kind.BUNDLE:
         graph.write_bytes(read_bundle(model).graph_path(graph.stem).read_bytes())
         return "from the bundle"
     with needs_host("Exporting"):

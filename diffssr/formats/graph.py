@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file
 from diffssr.core.pair import Size
-from diffssr.formats import records
+from diffssr.formats import inputs, records
 
 INPUT, OUTPUT = "stereo", "upscaled"
 # The one pair that TensorRT 10.3 to 11 and TensorRT-RTX all read, with FP16 Q/DQ.
 OPSET, IR_VERSION = 19, 9
 METADATA_KEY = "diffssr"
+MAX_SCALE = 16
 
 Precision = Literal["fp32", "fp16", "int8"]
 Io = Literal["uint8", "float"]
@@ -25,11 +26,12 @@ Io = Literal["uint8", "float"]
 class Origin:
     """Which weights a graph was made from."""
 
-    model: str  # a shipped name, or a checkpoint's path
+    model: str  # a shipped name, a checkpoint's path, or what a foreign network was called. Never imported from here
     fingerprint: str
-    strip: int
+    strip: int  # 0 for a network that has no SSCAM
     strip_assumed: bool = False
     untrained: bool = False
+    convention: dict[str, Any] | None = field(default=None, hash=False)  # how a foreign network is called
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,20 @@ class GraphSpec:
     origin: Origin
     fused: bool = True
     activation_bytes: int = 0  # an estimate, so that a device can refuse a build that would not fit
+    grids: bool = False  # it takes raw views and a rig's grids, and gives rectified ones
+    noise_input: bool = False  # it takes the noise level
+    denoise: float | None = None  # the noise level that is baked in
+    fp32: tuple[str, ...] = ()  # what an FP16 graph keeps in FP32, each with its reason
+
+    def default_inputs(self) -> inputs.Inputs:
+        """Its inputs beside the pair, set to change nothing."""
+        grids = inputs.identity_grids(self.size, self.scale) if self.grids else {}
+        return grids | (inputs.noise_input(0) if self.noise_input else {})
+
+    def probe_inputs(self) -> inputs.Inputs:
+        """The same, as checks set them."""
+        grids = inputs.probe_grids(self.size, self.scale) if self.grids else {}
+        return grids | (inputs.noise_input(inputs.PROBE_NOISE) if self.noise_input else {})
 
     def shape(self, scale: int = 1) -> tuple[int, ...]:
         """Of the input, or with the graph's scale of the output."""
@@ -53,9 +69,10 @@ class GraphSpec:
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> GraphSpec:
         parsed: dict[str, Any] = {"size": Size.of(fields["size"]), "origin": Origin(**fields["origin"])}
+        parsed["fp32"] = tuple(fields.get("fp32", ()))
         spec = cls(**fields | parsed)
         if (
-            spec.scale not in (2, 4)
+            spec.scale not in range(1, MAX_SCALE + 1)
             or spec.precision not in ("fp32", "fp16", "int8")
             or spec.io not in ("uint8", "float")
         ):

@@ -10,7 +10,7 @@ from typing import Any
 
 from diffssr.core.errors import DiffssrError
 
-VERSIONS = {"checkpoint": 1, "training-state": 1, "graph": 1, "engine": 1, "bundle": 1}
+VERSIONS = {"checkpoint": 2, "training-state": 2, "graph": 2, "engine": 2, "bundle": 2}
 MAX_RECORD_BYTES = 10**7
 
 

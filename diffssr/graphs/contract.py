@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.pair import StereoPair, to_float, to_pixels
 from diffssr.core.runner import Runner
 from diffssr.formats.graph import GraphSpec
+from diffssr.formats.inputs import Inputs
 
 
 class GraphRunner(Runner):
@@ -23,6 +25,15 @@ class GraphRunner(Runner):
     @abstractmethod
     def infer(self, tensor: NDArray[Any]) -> NDArray[Any]:
         """The graph's own input to its own output."""
+
+    @abstractmethod
+    def bind(self, inputs: Inputs) -> None:
+        """Set some of the inputs beside the pair, for every later call. They begin as `spec.default_inputs()`."""
+
+    def launch(self, tensor: NDArray[Any]) -> Callable[[], NDArray[Any]]:
+        """`infer` in two halves, for a backend that can work meanwhile."""
+        result = self.infer(tensor)
+        return lambda: result
 
     def encode(self, pair: StereoPair) -> NDArray[Any]:
         if pair.size != self.size:
@@ -38,3 +49,7 @@ class GraphRunner(Runner):
 
     def __call__(self, pair: StereoPair) -> StereoPair:
         return self.decode(self.infer(self.encode(pair)))
+
+    def start(self, pair: StereoPair) -> Callable[[], StereoPair]:
+        wait = self.launch(self.encode(pair))
+        return lambda: self.decode(wait())

@@ -10,6 +10,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from diffssr.formats.graph import INPUT, GraphSpec
+from diffssr.formats.inputs import Inputs
 from diffssr.graphs.contract import GraphRunner
 from diffssr.graphs.lowering import lowered
 
@@ -31,9 +32,13 @@ class OnnxRunner(GraphRunner):
     def __init__(self, model: onnx.ModelProto, spec: GraphSpec, *, round_fp16: bool = False) -> None:
         super().__init__(spec, "onnxruntime-cpu")
         self._session = open_session(lowered(model, round_fp16=round_fp16))
+        self._inputs = spec.default_inputs()
+
+    def bind(self, inputs: Inputs) -> None:
+        self._inputs = self._inputs | inputs
 
     def infer(self, tensor: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(self._session.run(None, {INPUT: tensor})[0])
+        return np.asarray(self._session.run(None, {INPUT: tensor, **self._inputs})[0])
 
     def close(self) -> None:
         self._session = None

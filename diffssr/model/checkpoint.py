@@ -17,13 +17,12 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, atomic_write, existing_file
 from diffssr.formats import records, shipped
 from diffssr.formats.graph import Origin
-from diffssr.model import authors
-from diffssr.model.config import PRESETS, CompactConfig, Config, PaperConfig
-from diffssr.model.network import Network, create
+from diffssr.model.architectures import ARCHITECTURES, architecture_of, create
+from diffssr.model.network import Config, Network
+from diffssr.model.presets import PRESETS
 
 log = logging.getLogger(__name__)
 
-ASSUMED_STRIP = 4
 MAX_BYTES = 2 * 10**9
 
 
@@ -47,11 +46,10 @@ def load(model: PathLike, strip: int | None = None) -> Checkpoint:
     if record:
         with records.parse("checkpoint", record, path) as fields:
             config, history = config_from(fields["config"]), tuple(fields["history"])
-    assumed = config is None and strip is None
     try:
         if config is None:
-            config, state = authors.convert(state, ASSUMED_STRIP)
-        network = _filled(config if strip is None else replace(config, strip=strip), state)
+            config, state = _recognised(state)
+        network = _filled(with_strip(config, strip), state)
     except (KeyError, ValueError, RuntimeError) as error:
         raise DiffssrError(
             f"{path} is not a DIFFSSR checkpoint: its tensors do not fit ({' '.join(str(error).split())[:200]}). "
@@ -59,12 +57,11 @@ def load(model: PathLike, strip: int | None = None) -> Checkpoint:
         ) from error
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise DiffssrError(f"{path} holds weights that are not finite. Use an earlier checkpoint.")
-    if assumed:
-        log.warning(
-            "%s does not record SSCAM's strip height: assuming %d rows. Set it with --strip.", path, ASSUMED_STRIP
-        )
+    rows = getattr(network.config, "strip", 0)
+    if assumed := bool(rows) and not record and strip is None:
+        log.warning("%s does not record SSCAM's strip height: assuming %d rows. Set it with --strip.", path, rows)
     source = name if name in known else str(path.resolve())
-    return Checkpoint(network, Origin(source, _fingerprint(network), network.config.strip, assumed), history)
+    return Checkpoint(network, Origin(source, _fingerprint(network), rows, assumed), history)
 
 
 def untrained(preset: str, strip: int | None = None) -> Checkpoint:
@@ -73,7 +70,7 @@ def untrained(preset: str, strip: int | None = None) -> Checkpoint:
         raise DiffssrError(f"--untrained takes a preset, not {preset}. Give one of {', '.join(PRESETS)}.")
     with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(0)
-        network = create(PRESETS[preset] if strip is None else replace(PRESETS[preset], strip=strip)).eval()
+        network = create(with_strip(PRESETS[preset], strip)).eval()
         for parameter in network.parameters():
             if not parameter.any():  # a simplifier would drop a branch that is scaled by zero, and its cost
                 parameter.normal_(std=0.02)
@@ -86,13 +83,25 @@ def save(path: PathLike, network: Network, history: tuple[dict[str, Any], ...] =
 
 
 def config_fields(config: Config) -> dict[str, Any]:
-    return {"family": "paper" if isinstance(config, PaperConfig) else "compact", **asdict(config)}
+    return {"family": architecture_of(config).family, **asdict(config)}
 
 
 def config_from(fields: dict[str, Any]) -> Config:
     sizes: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items() if k != "family"}
-    config: Config = {"paper": PaperConfig, "compact": CompactConfig}[fields["family"]](**sizes)
-    return config
+    return {kind.family: kind.config_type for kind in ARCHITECTURES}[fields["family"]](**sizes)
+
+
+def with_strip(config: Any, strip: int | None) -> Config:
+    if strip is not None and not hasattr(config, "strip"):
+        raise DiffssrError("This network has no SSCAM, whose height --strip sets. Leave it out.")
+    return config if strip is None else replace(config, strip=strip)
+
+
+def _recognised(stored: dict[str, Tensor]) -> tuple[Config, dict[str, Tensor]]:
+    for architecture in ARCHITECTURES:
+        if found := architecture.recognise(stored):
+            return found
+    raise ValueError("no known architecture has these names")
 
 
 def write_tensors(path: PathLike, tensors: dict[str, Tensor], record: str) -> None:

@@ -2,16 +2,44 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Size
 from diffssr.model import windows
-from diffssr.model.config import CompactConfig
+from diffssr.model.network import Config, Network
+from diffssr.model.rows import Rows
 
 INPUT_MEAN, INPUT_GAIN, DETAIL_GAIN = 0.44, 4.0, 0.1
 PATCH = 2
 EPS = 1e-5
+NOISE_GAIN = 1 / 8
+
+
+@dataclass(frozen=True)
+class CompactConfig(Config):
+    channels: int = 32
+    hidden: int = 32  # of a residual block
+    stages: tuple[int, ...] = (3, 2)  # residual blocks in each stage; a DCAL stands between two stages
+    mlp_kernel: int = 1  # of the MLP's first layer; 3 adds arithmetic but no memory traffic
+    window: int = 8  # in pixels; a token is 2x2 of them
+    strip: int = 2
+    differential: bool = True  # False keeps the first map alone: plain window attention
+    two_pass: bool = False  # also run the pair upside down through the same weights, and average the two
+    takes_noise: bool = False  # the noise level is a fourth input plane
+
+    def __post_init__(self) -> None:
+        self.check(
+            sum(map(abs, self.stages)), self.channels, self.hidden, self.window, len(self.stages), strip=self.strip
+        )
+        if self.channels % 8 or self.window % 2 or self.mlp_kernel not in (1, 3):
+            raise DiffssrError(
+                "A compact network's channels are a multiple of 8, its window is even, and its MLP's kernel is 1 or 3."
+            )
 
 
 def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
@@ -77,11 +105,12 @@ class CorrelationSSCAM(nn.Module):
         super().__init__()
         self.strip, self.descriptor = config.strip, Descriptor(config.channels)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
         q, v = self.descriptor(x), x.permute(0, 2, 3, 1)
-        return windows.strip_attention(q, windows.other_view(q), windows.other_view(v), self.strip, 1).permute(
-            0, 3, 1, 2
-        )
+        if rows:
+            q, v = rows.rectify(q), rows.rectify(v)
+        matched = windows.strip_attention(q, windows.other_view(q), windows.other_view(v), self.strip, 1)
+        return (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
 
 
 class CompactDCAL(nn.Module):
@@ -92,10 +121,10 @@ class CompactDCAL(nn.Module):
         self.fc = nn.Conv2d(2 * c, 2 * c, config.mlp_kernel, padding=config.mlp_kernel // 2)
         self.out = nn.Conv2d(2 * c, c, 1)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
         x = x + self.attn(x)
         # The match differs from the pixel by what the other camera sampled and this one missed.
-        return x + self.out(F.relu(self.fc(torch.cat([x, self.sscam(x) - x], 1))))
+        return x + self.out(F.relu(self.fc(torch.cat([x, self.sscam(x, rows) - x], 1))))
 
 
 class Exchange(nn.Module):
@@ -110,11 +139,14 @@ class Exchange(nn.Module):
         return x + found.flip(1, 2, 3).flatten(0, 1).permute(0, 3, 1, 2)
 
 
-class CompactNet(nn.Module):
+class CompactNet(Network):
+    family, config_type, light, takes_grids = "compact", CompactConfig, True, True
+    largest_tile, proxy_size = Size(1280, 376), Size(160, 96)
+    config: CompactConfig
+
     def __init__(self, config: CompactConfig) -> None:
-        super().__init__()
-        self.config = config
-        self.head = conv3x3(3, config.channels)
+        super().__init__(config)
+        self.head = conv3x3(3 + config.takes_noise, config.channels)
         self.stages = nn.ModuleList(nn.Sequential(*(Residual(config) for _ in range(n))) for n in config.stages)
         self.dcals = nn.ModuleList(CompactDCAL(config) for _ in config.stages[1:])
         self.exchanges = nn.ModuleList(Exchange(config.channels) for _ in self.dcals if config.two_pass)
@@ -123,14 +155,18 @@ class CompactNet(nn.Module):
             if ".out." in name or name.startswith("tail."):  # quiet branches at the start learn sooner
                 parameter.data.mul_(0.1)
 
-    def forward(self, image: Tensor) -> Tensor:
+    def forward(self, image: Tensor, rows: Rows | None = None, noise: Tensor | None = None) -> Tensor:
         (h, w), scale = image.shape[2:], self.config.scale
         x = windows.pad((image - INPUT_MEAN) * INPUT_GAIN, self.config.window)
+        if self.takes_noise:
+            level = x.new_zeros(1) if noise is None else noise.to(x.dtype) * NOISE_GAIN
+            x = torch.cat([x, level.view(-1, 1, 1, 1).expand_as(x[:, :1])], 1)
+        rows = rows and rows.padded(*x.shape[2:])
         if self.config.two_pass:  # each view is followed by itself, turned by half a turn
-            x = torch.stack([x, x.flip(2, 3)], 1).flatten(0, 1)
+            x, rows = torch.stack([x, x.flip(2, 3)], 1).flatten(0, 1), rows and rows.with_turned()
         x = self.stages[0](self.head(x.contiguous(memory_format=torch.channels_last)))
         for i, (dcal, stage) in enumerate(zip(self.dcals, self.stages[1:], strict=True)):
-            x = stage(dcal(self.exchanges[i](x) if self.config.two_pass else x))
+            x = stage(dcal(self.exchanges[i](x) if self.config.two_pass else x, rows))
         x = self.tail(x)
         if self.config.two_pass:  # the sub-pixels of a pixel turn too
             x = (x[::2] + x[1::2].unflatten(1, (3, -1)).flip(2, 3, 4).flatten(1, 2)) / 2

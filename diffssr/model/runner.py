@@ -10,6 +10,7 @@ import torch
 
 from diffssr.core.pair import Floats, StereoPair, to_float, to_pixels
 from diffssr.core.runner import Runner
+from diffssr.formats.inputs import Inputs
 from diffssr.model.network import Network
 
 
@@ -22,12 +23,17 @@ class TorchRunner(Runner):
         self._device = torch.device(device or ("cuda" if sees_gpu() else "cpu"))
         self._network = network.to(self._device).eval()
         self.scale, self.size, self.backend = network.config.scale, None, f"pytorch-{self._device.type}"
+        self._inputs: dict[str, torch.Tensor] = {}
+
+    def bind(self, inputs: Inputs) -> None:
+        """Set a graph's inputs beside the pair, for every later call. Grids must have the pairs' size."""
+        self._inputs = self._inputs | {name: torch.from_numpy(array).to(self._device) for name, array in inputs.items()}
 
     def infer(self, views: Floats) -> Floats:
         """Float32 [2, 3, H, W] in [0, 1] to the network's unclipped output."""
         # TF32 convolutions are too coarse for a reference.
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            output: Floats = self._network(torch.from_numpy(views).to(self._device)).cpu().numpy()
+            output: Floats = self._network.run(torch.from_numpy(views).to(self._device), self._inputs).cpu().numpy()
         return output
 
     def __call__(self, pair: StereoPair) -> StereoPair:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.files import PathLike
-from diffssr.formats.artifacts import kind_of
+from diffssr.formats.artifacts import Kind, kind_of
 from diffssr.formats.graph import Origin
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ def has_host() -> bool:
 
 
 def open_weights(model: PathLike, job: str, strip: int | None = None) -> Checkpoint:
-    if kind_of(model) != "weights":
+    if kind_of(model) is not Kind.WEIGHTS:
         raise DiffssrError(
             f"{job} needs a network's weights, and {model} is none. Give a shipped name or a checkpoint."
         )

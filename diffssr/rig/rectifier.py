@@ -70,16 +70,20 @@ class Rectifier:
         self._rig: Rig | None = None
         self._maps: list[tuple[Any, Any]] = []
 
-    def __call__(self, pair: StereoPair) -> StereoPair:
-        if not self.files:
-            return pair
-        if pair.size != self._size:
-            self._rig = rig = read_rig(self.files, pair.size)
-            self._size, self._maps = pair.size, [camera.maps(rig.size) for camera in (rig.left, rig.right)]
-            if not rig.metric and self._baseline_mm is None:
+    def rig_for(self, size: Size) -> Rig | None:
+        """The geometry for raw views of `size`, or None without a rig."""
+        if self.files and size != self._size:
+            self._rig, self._size, self._maps = read_rig(self.files, size), size, []
+            if not self._rig.metric and self._baseline_mm is None:
                 log.warning(
                     "The rig's baseline is in no clear unit, so there is no camera_info. Give --baseline in mm."
                 )
+        return self._rig
+
+    def __call__(self, pair: StereoPair) -> StereoPair:
+        if (rig := self.rig_for(pair.size)) is None:
+            return pair
+        self._maps = self._maps or [camera.maps(rig.size) for camera in (rig.left, rig.right)]
         return StereoPair(*map(_remapped, (pair.left, pair.right), self._maps))
 
     def projections(self, size: Size) -> tuple[Matrix, Matrix] | None:

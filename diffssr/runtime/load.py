@@ -17,7 +17,7 @@ from diffssr.deploy.verify import verify_artifact
 from diffssr.engines import cache, library
 from diffssr.engines.runner import TensorRtRunner, check_fit, read_engine
 from diffssr.formats import shipped
-from diffssr.formats.artifacts import kind_of, spec_of
+from diffssr.formats.artifacts import Kind, kind_of, spec_of
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.graph import read_graph_spec
 from diffssr.model.weights import has_host, open_weights, original_weights
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Backend = Literal["auto", "pytorch", "onnxruntime", "tensorrt"]
-# The widest tile and the most pixels that keep PyTorch within a few GB.
-COMPACT_LARGEST, PAPER_LARGEST = Size(1280, 376), Size(640, 192)
 
 
 def load_runner(
@@ -51,26 +49,26 @@ def load_runner(
     if backend not in get_args(Backend):
         raise DiffssrError(f"{backend} is not a backend. Give one of {', '.join(get_args(Backend))}.")
     kind, path = kind_of(model), Path(model)
-    if variant and (backend == "pytorch" or kind == "bicubic"):
+    if variant and (backend == "pytorch" or kind is Kind.BICUBIC):
         raise DiffssrError(f"Only a graph can be {variant}, and this would not run one. Leave out --precision.")
-    if kind == "bicubic":
+    if kind is Kind.BICUBIC:
         return BicubicRunner(shipped.BICUBIC[str(model)])
-    if kind == "weights":
+    if kind is Kind.WEIGHTS:
         return _from_weights(model, backend, None if size is None else Size.of(size), strip, variant, max_disparity)
-    if strip is not None or backend == "pytorch" or (kind == "engine" and backend == "onnxruntime"):
+    if strip is not None or backend == "pytorch" or (kind is Kind.ENGINE and backend == "onnxruntime"):
         raise DiffssrError(f"{model} is already exported, so its --strip and --backend are set. Give its checkpoint.")
-    if kind == "bundle":
+    if kind is Kind.BUNDLE:
         return TiledRunner(_bundle(path, backend, variant), max_disparity)
     spec = spec_of(path)
     if variant not in (None, actual := spec.precision if spec.fused else "unfused"):
         raise DiffssrError(f"{model} is {actual}, not {variant}. Give a bundle that has that graph.")
-    return TiledRunner(_engine(path) if kind == "engine" else _graph(path, backend), max_disparity)
+    return TiledRunner(_engine(path) if kind is Kind.ENGINE else _graph(path, backend), max_disparity)
 
 
 def fixed_sizes(model: PathLike) -> list[Size]:
     """The sizes that a model takes here without padding or tiling; empty if it takes any."""
     kind = kind_of(model)
-    if kind in ("weights", "bicubic"):
+    if kind in (Kind.WEIGHTS, Kind.BICUBIC):
         return [] if has_host() else list(shipped.bundles(str(model)))
     return [spec_of(model).size]
 
@@ -131,10 +129,9 @@ def _from_weights(
     if ready and not has_host():
         return TiledRunner(_bundle(ready[max(ready, key=math.prod)], backend, variant), max_disparity)
     weights = open_weights(model, f"Running {model}", strip)
-    from diffssr.model.compact import CompactNet
     from diffssr.model.runner import TorchRunner, sees_gpu
 
-    largest = COMPACT_LARGEST if isinstance(weights.network, CompactNet) else PAPER_LARGEST
+    largest = weights.network.largest_tile
     better_gpu = sees_gpu() and library.why_no_engine() is not None
     if backend == "pytorch" or (backend == "auto" and variant is None and (size is None or better_gpu)):
         if not sees_gpu():

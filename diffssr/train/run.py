@@ -15,8 +15,10 @@ from diffssr.core.pair import Size
 from diffssr.core.progress import progress
 from diffssr.data.footage import Footage
 from diffssr.model import checkpoint
-from diffssr.model.config import PRESETS, CompactConfig, Config
-from diffssr.model.network import create
+from diffssr.model.architectures import create
+from diffssr.model.compact import CompactConfig
+from diffssr.model.network import Config
+from diffssr.model.presets import PRESETS
 from diffssr.rig.rectifier import RigFiles
 from diffssr.train import loop, store
 from diffssr.train.batches import crop_size
@@ -116,7 +118,7 @@ def _shape(
         if not isinstance(config, CompactConfig):
             raise DiffssrError("Plain attention is a setting of the compact presets. Leave out --no-differential.")
         config = replace(config, differential=False)
-    return (config if strip is None else replace(config, strip=strip)), family
+    return checkpoint.with_strip(config, strip), family
 
 
 def _prepare(folder: Path, footage: Footage, recipe: Recipe, scale: int) -> store.Store:

@@ -11,7 +11,7 @@ from diffssr import CheckError, DiffssrError, export_onnx, inspect_graph
 from diffssr.engines import builder, cuda, library, polygraphy_job
 from diffssr.formats import shipped
 from diffssr.formats.engine import Target
-from diffssr.model.config import PaperConfig
+from diffssr.model.paper import PaperConfig
 from tests.support.making import files_in, save_active_network
 
 pytestmark = pytest.mark.skipif(not library.installed(library.RTX), reason="needs the rtx extra")

@@ -17,7 +17,7 @@ from diffssr.formats.graph import GraphSpec, Origin
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import read_graph
 from diffssr.model import checkpoint
-from diffssr.model.config import CompactConfig
+from diffssr.model.compact import CompactConfig
 from diffssr.model.runner import TorchRunner
 from tests.support.making import SMALL_PAPER, active_network, files_in, noise_pair
 

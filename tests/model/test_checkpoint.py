@@ -8,7 +8,7 @@ import torch
 from diffssr import DiffssrError
 from diffssr.formats.graph import read_graph_spec
 from diffssr.model import checkpoint
-from diffssr.model.config import PaperConfig
+from diffssr.model.paper import PaperConfig
 from tests.support.making import files_in
 
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from diffssr.core.pair import to_float
 from diffssr.model import checkpoint, windows
-from diffssr.model.config import PRESETS, CompactConfig
-from diffssr.model.network import create
+from diffssr.model.architectures import create
+from diffssr.model.compact import CompactConfig
+from diffssr.model.presets import PRESETS
 from diffssr.model.runner import TorchRunner
 from tests.support.making import SMALL_PAPER, active_network
 

@@ -14,7 +14,7 @@ from diffssr.formats.bundle import read_bundle
 from diffssr.formats.reference import output_crops
 from diffssr.graphs.structure import read_graph
 from diffssr.model import checkpoint
-from diffssr.model.config import PRESETS
+from diffssr.model.presets import PRESETS
 from diffssr.model.runner import TorchRunner
 from scripts import make_prebuilt
 

@@ -11,8 +11,8 @@ from PIL import Image
 
 from diffssr.core.pair import StereoPair
 from diffssr.model import checkpoint
-from diffssr.model.config import PaperConfig
-from diffssr.model.network import create
+from diffssr.model.architectures import create
+from diffssr.model.paper import PaperConfig
 
 SMALL_PAPER = PaperConfig(2, channels=12, hidden=24, blocks=1, layers=2, window=4, heads=2)
 

@@ -14,8 +14,8 @@ from diffssr import CheckError, train_model
 from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
 from diffssr.model import checkpoint
-from diffssr.model.config import PRESETS
-from diffssr.model.network import create
+from diffssr.model.architectures import create
+from diffssr.model.presets import PRESETS
 from diffssr.train import store
 from diffssr.train.batches import Batches
 from diffssr.train.loss import match_loss, training_loss

@@ -1,0 +1,1 @@
+"""ROS 2: messages, bags and the node."""

@@ -1,0 +1,1 @@
+"""Exact rewrites for any ONNX graph."""
