@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
+import logging
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from diffssr.core.errors import DiffssrError
 
+log = logging.getLogger(__name__)
+
 PathLike = str | os.PathLike[str]
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def existing_file(path: PathLike, kind: str, max_bytes: int | None = None) -> Path:
@@ -63,44 +69,109 @@ def sha256(path: Path) -> str:
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
-    """Yield a hidden path to write to. It takes the name `path` once the block ends without an error."""
+    """Yield a hidden path to write to. It takes the name `path` once the block ends without an error.
+
+    A link stays a link, and its target is replaced. A FIFO or a device stays too, and is sent the finished bytes.
+    """
     path = Path(path)
     if path.is_dir():
         raise DiffssrError(f"{path} is a folder. Give a file name for the output.")
-    with _draft(path) as draft:
+    special = path.exists() and not path.is_file()
+    target = Path(os.path.realpath(path))
+    with _draft(path, Path(tempfile.gettempdir()) if special else target.parent) as draft:
         yield draft
-        _flush(draft)
-        draft.replace(path)
+        with _writing(path):
+            if special:
+                with draft.open("rb") as finished, path.open("wb") as output:
+                    shutil.copyfileobj(finished, output)
+            else:
+                _flush(draft)
+                draft.replace(target)
 
 
 @contextmanager
 def atomic_folder(path: PathLike) -> Iterator[Path]:
-    """Like `atomic_write`, for a folder. One that is already there is replaced: the caller vouches for that."""
-    path = Path(path).resolve()
-    with _draft(path) as draft, _draft(path) as previous:
+    """Like `atomic_write`, for a folder. What it holds as the block starts is replaced: the caller vouches for that.
+
+    What is put there later is kept. The old folder is `NAME.previous-*` until the new one has its name, so a
+    process that is killed in between leaves both.
+    """
+    path = Path(os.path.realpath(path))
+    previous, vouched = path.with_name(f"{path.name}.previous-{secrets.token_hex(4)}"), _contents(path)
+    with _draft(path, path.parent) as draft:
         draft.mkdir()
         yield draft
-        if path.exists():
-            path.rename(previous)
-        draft.rename(path)
+        with _writing(path):
+            for file in filter(Path.is_file, draft.rglob("*")):
+                _flush(file)
+            try:
+                if path.is_dir():
+                    path.rename(previous)
+                draft.rename(path)
+            finally:
+                if previous.exists() and not path.exists():
+                    previous.rename(path)
+                elif previous.exists():
+                    _retire(previous, vouched, path)
+
+
+def _contents(folder: Path) -> dict[Path, tuple[int, int]]:
+    """Each file below a folder, with what changes when it is written."""
+    files = ((file, file.lstat()) for file in folder.rglob("*") if file.is_symlink() or not file.is_dir())
+    return {file.relative_to(folder): (stat.st_size, stat.st_mtime_ns) for file, stat in files}
+
+
+def _retire(previous: Path, vouched: dict[Path, tuple[int, int]], successor: Path) -> None:
+    """Delete a replaced folder's own files, and move the newcomers to its successor."""
+    newcomers = []
+    for name, state in _contents(previous).items():
+        if vouched.get(name) == state:
+            (previous / name).unlink()
+        else:
+            newcomers.append(name)
+    if not any(os.path.lexists(successor / name) for name in newcomers):
+        for name in newcomers:
+            (successor / name).parent.mkdir(parents=True, exist_ok=True)
+            (previous / name).rename(successor / name)
+    for folder, _, _ in os.walk(previous, topdown=False):
+        with suppress(OSError):  # it is not empty
+            os.rmdir(folder)
+    if previous.exists():
+        log.warning("Files that were put in %s during this run are now in %s.", successor, previous)
 
 
 @contextmanager
-def _draft(path: Path) -> Iterator[Path]:
+def _draft(path: Path, folder: Path) -> Iterator[Path]:
     # The suffix stays, because encoders choose their format by it.
-    draft = path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix}")
+    draft = folder / f".partial-{secrets.token_hex(4)}{path.suffix}"
+    with _writing(path):
+        folder.mkdir(parents=True, exist_ok=True)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         yield draft
     except OSError as error:
-        raise DiffssrError(
-            f"Cannot write {path}: {error.strerror or error}. Check the path, its permissions and the free space."
-        ) from error
+        # The block also runs other code, such as a user's generator, whose errors are its own.
+        if draft.name in str(error.filename) or (error.errno in NO_ROOM and error.filename is None):
+            raise cannot_write(path, error) from error
+        raise
     finally:
-        if draft.is_dir():
+        if os.path.isdir(draft):
             shutil.rmtree(draft)
-        elif draft.exists():
+        elif os.path.exists(draft):
             draft.unlink()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def cannot_write(path: Path, error: OSError) -> DiffssrError:
+    return DiffssrError(
+        f"Cannot write {path}: {error.strerror or error}. Check the path, its permissions and the free space."
+    )
 
 
 def _flush(path: Path) -> None:

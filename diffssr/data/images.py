@@ -17,7 +17,7 @@ from PIL import Image, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedImag
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import PathLike, atomic_write, existing_file
+from diffssr.core.files import PathLike, atomic_write, cannot_write, existing_file
 from diffssr.core.pair import Pixels, StereoPair
 
 log = logging.getLogger(__name__)
@@ -121,12 +121,13 @@ def write_pictures(pictures: Mapping[Path, Picture], *, stamp: str = "", quick: 
                 "quality": 95,
                 "lossless": True,
             }
+            draft = drafts.enter_context(atomic_write(path))
             try:
-                image.save(
-                    drafts.enter_context(atomic_write(path)), **({} if "tif" in path.suffix.lower() else options)
-                )
+                image.save(draft, **({} if "tif" in path.suffix.lower() else options))
             except ValueError as error:  # WebP ends at 16383 pixels a side
                 raise DiffssrError(f"Cannot write {path}: {error}. Write a .png.") from error
+            except OSError as error:
+                raise cannot_write(path, error) from error
 
 
 def read_stamp(path: Path) -> str | None:
