@@ -37,19 +37,23 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StereoPair:
-    """Two rectified views of one size, each uint8 [H, W, 3] in RGB order."""
+    """Two views of one size, each held as uint8 [H, W, 3] in RGB order.
+
+    Args:
+        left: A uint8 array: [H, W, 3] RGB, or grey as [H, W] or [H, W, 1], which gets three equal channels.
+        right: The same for the right eye.
+    """
 
     left: Pixels
     right: Pixels
 
     def __post_init__(self) -> None:
-        for view in (self.left, self.right):
-            if view.dtype != np.uint8 or view.ndim != 3 or view.shape[2] != 3 or not view.size:
-                raise DiffssrError(f"A view is {view.dtype} {list(view.shape)}. Give uint8 [height, width, 3] RGB.")
+        for eye in ("left", "right"):
+            object.__setattr__(self, eye, _rgb(getattr(self, eye), eye))
         if self.left.shape != self.right.shape:
             raise DiffssrError(
                 f"The left view is {self.size} and the right is {self.right.shape[1]}x{self.right.shape[0]}. "
-                "Give two views of one size, from the same rectified pair."
+                "Give two views of one size, from the same pair."
             )
 
     @property
@@ -71,6 +75,23 @@ class StereoPair:
 
     def crop(self, x: int, y: int, width: int, height: int) -> StereoPair:
         return StereoPair(self.left[y : y + height, x : x + width], self.right[y : y + height, x : x + width])
+
+
+def _rgb(view: object, eye: str) -> Pixels:
+    if not isinstance(view, np.ndarray):
+        found = "None, as from a read that failed" if view is None else f"a {type(view).__name__}"
+        raise DiffssrError(f"The {eye} view is {found}. Give a numpy array of uint8 [height, width, 3] RGB.")
+    if view.dtype != np.uint8:
+        remedy = "Scale it to 0 to 255, and convert it to uint8."
+    elif not view.size:
+        remedy = "Give at least one pixel."
+    elif view.shape[2:] == (3,):
+        return view
+    elif view.ndim >= 2 and view.shape[2:] in ((), (1,)):
+        return np.asarray(cv2.cvtColor(view, cv2.COLOR_GRAY2RGB), np.uint8)
+    else:
+        remedy = "Give uint8 [height, width, 3] RGB, with the channels last and no alpha, or [height, width] grey."
+    raise DiffssrError(f"The {eye} view is {view.dtype} {list(view.shape)}. {remedy}")
 
 
 def fill(pair: StereoPair, size: Size) -> StereoPair:
