@@ -1,0 +1,83 @@
+"""How noisy a camera's frames are: the level that a noise-aware network is told to remove."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from diffssr.core.pair import Floats, StereoPair
+
+BLOCK, MAX_BLOCKS = 8, 1500  # of each view
+FLATTEST = 0.04  # the share of the blocks that is taken to hold noise alone
+EVERY, SMOOTHING, DEAD_BAND = 8, 0.15, 0.08  # frames between estimates; a new one's weight; the change that counts
+
+
+def _dct_bands() -> tuple[Floats, Floats]:
+    """Two disjoint sets of a block's cosines. One ranks the blocks and the other measures, or luck would bias it.
+
+    Middle frequencies count too: demosaicing and compression leave little noise in the highest.
+    """
+    k = np.arange(BLOCK)
+    cosines = np.cos(np.pi * k[:, None] * (k + 0.5) / BLOCK)
+    cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)
+    basis, frequency = np.kron(cosines, cosines).astype(np.float32), (k[:, None] + k).ravel()
+    measures = np.isin(frequency, (4, 6, 8))
+    return basis[~measures & (frequency > 1)].T, basis[measures].T
+
+
+_RANKS, _MEASURES = _dct_bands()
+
+
+def _blocks(pair: StereoPair) -> Floats:
+    """An even sample of both views' green, [blocks, BLOCK**2]. It lies off JPEG's grid, inside which noise is lost."""
+    columns, rows = (max(side - BLOCK // 2, 0) // BLOCK for side in pair.size)
+    step = max(math.ceil(math.sqrt(rows * columns / MAX_BLOCKS)), 1)
+    views = (view[BLOCK // 2 :, BLOCK // 2 :, 1][: rows * BLOCK, : columns * BLOCK] for view in (pair.left, pair.right))
+    grids = [view.reshape(rows, BLOCK, columns, BLOCK).swapaxes(1, 2)[::step, ::step] for view in views]
+    return np.array(grids, np.float32).reshape(-1, BLOCK**2)
+
+
+def _sigma(blocks: Floats, before: Floats | None = None) -> float:
+    """Of the flattest blocks, or of those that changed least since `before`. 0 if no block can tell."""
+    values = blocks if before is None else (blocks - before) / math.sqrt(2)
+    roughness, brightness = np.square(values @ _RANKS).sum(1), blocks.mean(1)
+    # Clipped shadows and highlights, painted borders and repeated frames have lost their noise.
+    usable = np.flatnonzero((brightness > 10) & (brightness < 240) & (roughness > 0.01))
+    flattest = usable[np.argsort(roughness[usable])[: max(round(FLATTEST * len(usable)), 8)]]
+    return float(np.sqrt(np.square(values[flattest] @ _MEASURES).mean())) if len(usable) else 0.0
+
+
+def estimate(pair: StereoPair) -> float:
+    """The sigma of the noise in one pair, in levels. It errs high where texture covers the whole picture.
+
+    Args:
+        pair: The sensor's own pixels: resampling smooths noise.
+    """
+    return _sigma(_blocks(pair))
+
+
+class NoiseEstimator:
+    """Call it with each raw pair of a stream. The level holds still until the noise changes, so nothing flickers.
+
+    Texture can only raise one frame's estimate, and motion that of two frames' difference, so the lower one counts.
+    """
+
+    def __init__(self) -> None:
+        self._frames, self._mean, self._level = 0, 0.0, 0.0
+        self._before: Floats | None = None
+
+    def __call__(self, pair: StereoPair) -> float:
+        frame, self._frames = self._frames, self._frames + 1
+        if frame % EVERY == 0:
+            self._before = _blocks(pair)
+            if frame == 0:
+                self._level = _sigma(self._before)
+        elif frame % EVERY == 1 and self._before is not None:
+            blocks = _blocks(pair)
+            changes = _sigma(blocks, self._before) if blocks.shape == self._before.shape else 0
+            if sigma := min(_sigma(blocks), changes or math.inf):
+                self._mean += (SMOOTHING if self._mean else 1) * (sigma - self._mean)
+                if abs(self._mean - self._level) > DEAD_BAND * self._level:
+                    self._level = self._mean
+        return self._level
