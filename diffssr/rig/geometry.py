@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -15,7 +15,9 @@ from diffssr.core.pair import Size
 log = logging.getLogger(__name__)
 
 Matrix = NDArray[Any]  # of float64
-CROSSED = "The rig's first camera is the one on the right. Give the views left first, or add --swap."
+# Of a rectified view's focal length to its lens's. OpenCV's estimate leaves this range when it fails.
+ZOOMS = (0.6, 1.25)
+MAX_STATED_ZOOM = 2  # a file's own rectification is kept up to here
 
 
 class RigError(ValueError):
@@ -51,17 +53,29 @@ class Lens:
 @dataclass(frozen=True)
 class RigCamera:
     lens: Lens
-    rotation: Matrix  # that rectifies it
+    rotation: Matrix  # that rectifies the views that we are given
     projection: Matrix  # 3x4, of the rectified view
+    turned: Matrix | None = None  # the rotation that rectified them before they reached us
 
     def __post_init__(self) -> None:
         _check_rotation(self.rotation)
+        if self.turned is not None:
+            _check_rotation(self.turned)
         if not (np.isfinite(self.projection).all() and self.projection[0, 0] > 0 and self.projection[1, 1] > 0):
             raise RigError("its lenses and pose give no rectified view")
 
+    @classmethod
+    def already_rectified(cls, projection: Matrix, turned: Matrix | None = None) -> RigCamera:
+        return cls(Lens(projection[:, :3].copy(), np.zeros(5)), np.eye(3), projection, turned)
+
     def maps(self, size: Size) -> tuple[Any, Any]:
+        """For each pixel of a rectified view of `size`, its x and y in the raw view."""
         make = cv2.fisheye.initUndistortRectifyMap if self.lens.fisheye else cv2.initUndistortRectifyMap
         return make(self.lens.matrix, self.lens.distortion, self.rotation, self.projection[:, :3], size, cv2.CV_32FC1)
+
+    def warps(self) -> bool:
+        same = np.allclose(self.rotation, np.eye(3)) and np.allclose(self.lens.matrix, self.projection[:, :3])
+        return bool(self.lens.fisheye or self.lens.distortion.any() or not same)
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,50 @@ class Rig:
     right: RigCamera
     size: Size  # of the rectified views
     metric: bool = True  # whether the baseline is known to be in metres
+    warps: bool = True  # False if the views come rectified, so that at most a crop and a resize are left
+
+    @property
+    def baseline(self) -> float:
+        return float(-self.right.projection[0, 3] / self.right.projection[0, 0])
+
+    @property
+    def rotations(self) -> tuple[Matrix, Matrix]:
+        """For each eye, X_rectified = R X_camera."""
+        left, right = (camera.rotation if camera.turned is None else camera.turned for camera in self.cameras)
+        return left, right
+
+    @property
+    def cameras(self) -> tuple[RigCamera, RigCamera]:
+        return self.left, self.right
+
+    def with_baseline(self, metres: float) -> Rig:
+        projection = self.right.projection.copy()
+        projection[0, 3] = -projection[0, 0] * metres
+        return replace(self, right=replace(self.right, projection=projection), metric=True)
+
+    def cropped(self, x: int, y: int, width: int, height: int) -> Rig:
+        return self._moved(intrinsics(1, 1, -x, -y), Size(width, height))
+
+    def scaled(self, size: Size) -> Rig:
+        return self._moved(scaling(size.width / self.size.width, size.height / self.size.height), size)
+
+    def _moved(self, by: Matrix, size: Size) -> Rig:
+        left, right = (replace(camera, projection=by @ camera.projection) for camera in self.cameras)
+        return replace(self, left=left, right=right, size=size)
+
+
+def scaling(x: float, y: float) -> Matrix:
+    """Scaling keeps pixel edges in place, and pixel centres are what the matrices count."""
+    return intrinsics(x, y, (x - 1) / 2, (y - 1) / 2)
+
+
+def reprojection(left: Matrix, right: Matrix) -> Matrix:
+    """OpenCV's Q from two projections: it takes (x, y, disparity, 1) to a point in the rectified left view's frame."""
+    (fx, _, cx, _), (_, fy, cy, _), _ = left
+    inverse = -right[0, 0] / right[0, 3]
+    return np.array(
+        [[1, 0, 0, -cx], [0, fx / fy, 0, -cy * fx / fy], [0, 0, 0, fx], [0, 0, inverse, (right[0, 2] - cx) * inverse]]
+    )
 
 
 def check_size(calibrated: Any, size: Size) -> None:
@@ -77,31 +135,61 @@ def check_size(calibrated: Any, size: Size) -> None:
     if (width, height) != size:
         raise RigError(
             f"it was calibrated at {width:.0f}x{height:.0f} and the views are {size}. Sensor modes crop differently, "
-            "so it cannot be scaled: capture at its size (and shrink with --resize), or calibrate at this one"
+            "so it cannot be scaled: capture at its size, or calibrate at this one"
         )
 
 
-def rectified(left: Lens, right: Lens, rotation: Matrix, shift: Matrix, size: Size, *, metric: bool = True) -> Rig:
-    """From the pose X_right = rotation X_left + shift. The views are zoomed until every pixel is valid."""
+def from_pose(left: Lens, right: Lens, rotation: Matrix, shift: Matrix, size: Size) -> Rig:
+    """From X_right = rotation X_left + shift. The views are zoomed, within limits, until every pixel is valid."""
     _check_rotation(rotation)
     if abs(shift[0]) <= np.abs(shift[1:]).max():
         raise RigError("its cameras are not side by side")
     if left.fisheye != right.fisheye:
         raise RigError("one lens is a fisheye and the other is not")
     if shift[0] > 0:
-        log.warning(CROSSED)
+        log.info("The rig's first camera stands on the right, so it serves for the right view.")
         left, right, rotation, shift = right, left, rotation.T, -rotation.T @ shift
     given = (left.matrix, left.distortion, right.matrix, right.distortion, size, rotation, shift.reshape(3, 1))
+    view = _own_view(left, right)
     if left.fisheye:
-        # OpenCV's estimate of a fisheye's new focal length fails for wide lenses, so the lens's own is kept.
         r1, r2, *_ = cv2.fisheye.stereoRectify(*given, cv2.CALIB_ZERO_DISPARITY)
-        focal = min(left.matrix[1, 1], right.matrix[1, 1])
-        p1 = np.c_[intrinsics(focal, focal, (size.width - 1) / 2, (size.height - 1) / 2), np.zeros(3)]
-        p2 = p1.copy()
-        p2[0, 3] = -focal * np.linalg.norm(shift)
     else:
-        r1, r2, p1, p2, *_ = cv2.stereoRectify(*given, flags=cv2.CALIB_ZERO_DISPARITY, alpha=0)
-    return Rig(RigCamera(left, np.asarray(r1), p1), RigCamera(right, np.asarray(r2), p2), size, metric)
+        r1, r2, estimate, *_ = cv2.stereoRectify(*given, flags=cv2.CALIB_ZERO_DISPARITY, alpha=0)
+        # OpenCV undistorts the border, where a fitted polynomial may have no inverse. For a fisheye it often has none.
+        centred = np.abs((estimate[:2, 2] - view[:2, 2]) / size).max() < 0.2
+        if centred and ZOOMS[0] < estimate[0, 0] / view[0, 0] < ZOOMS[1]:
+            view = np.asarray(estimate)
+    rig = Rig(RigCamera(left, np.asarray(r1), view), RigCamera(right, np.asarray(r2), view), size)
+    return _finished(rig, float(np.linalg.norm(shift)))
+
+
+def from_projections(left: RigCamera, right: RigCamera, size: Size) -> Rig:
+    """From cameras that state their own rectification. Their offsets may count from any point on the baseline."""
+    offsets = [camera.projection[0, 3] / camera.projection[0, 0] for camera in (left, right)]
+    if offsets[0] < offsets[1] <= 0:  # the right camera was given first
+        left, right, offsets = right, left, offsets[::-1]
+    elif offsets[0] < offsets[1]:
+        log.warning(
+            "The right camera's Tx, P[0, 3], is positive, and should be -fx * baseline. Reading it as a slip of the "
+            "sign. If that camera really stands on the left, give it first."
+        )
+    views = [np.c_[camera.projection[:, :3], np.zeros(3)] for camera in (left, right)]
+    own = _own_view(left.lens, right.lens)
+    if (zoom := views[0][0, 0] / own[0, 0]) > MAX_STATED_ZOOM:
+        log.warning("The rig's rectification zooms in %.1f times. Keeping the lens's field of view instead.", zoom)
+        views = [own, own]
+    rig = Rig(replace(left, projection=views[0]), replace(right, projection=views[1]), size)
+    return _finished(rig, abs(offsets[0] - offsets[1]))
+
+
+def _finished(rig: Rig, baseline: float) -> Rig:
+    return replace(rig.with_baseline(baseline), warps=any(camera.warps() for camera in rig.cameras))
+
+
+def _own_view(left: Lens, right: Lens) -> Matrix:
+    """The projection that keeps the lenses' focal length and centre."""
+    focal, centre = min(left.matrix[1, 1], right.matrix[1, 1]), (left.matrix[:2, 2] + right.matrix[:2, 2]) / 2
+    return np.c_[intrinsics(focal, focal, *centre), np.zeros(3)]
 
 
 def _check_rotation(rotation: Matrix) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from diffssr.core.files import atomic_write
 from diffssr.core.pair import Size
-from diffssr.rig.geometry import Lens, Matrix, Rig, RigError, check_size, numbers, rectified
+from diffssr.rig.geometry import Lens, Matrix, Rig, RigError, check_size, from_pose, numbers
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def read(texts: list[str], size: Size) -> Rig:
     if baseline >= MIN_MILLIMETRES:
         log.info("The rig file gives no unit: reading its baseline of %.1f as millimetres.", baseline)
         shift /= 1000
-    return rectified(left, right, rotation, shift, size, metric=not MAX_METRES < baseline < MIN_MILLIMETRES)
+    return replace(from_pose(left, right, rotation, shift, size), metric=not MAX_METRES < baseline < MIN_MILLIMETRES)
 
 
 def _fields(text: str) -> dict[str, Any]:

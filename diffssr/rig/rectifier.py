@@ -1,106 +1,290 @@
-"""From rig files to rectified pairs and their projection matrices."""
+"""From a rig to rectified pairs and their geometry."""
 
 from __future__ import annotations
 
-import configparser
+import copy
 import logging
 import os
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-import yaml
+from numpy.typing import ArrayLike
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file
 from diffssr.core.pair import Pixels, Size, StereoPair
-from diffssr.rig import kitti, opencv, robotics, zed
-from diffssr.rig.geometry import Matrix, Rig, RigError
+from diffssr.rig import robotics
+from diffssr.rig.camera_info import message_fields
+from diffssr.rig.geometry import Lens, Matrix, Rig, RigError, check_size, from_pose, numbers, reprojection, scaling
+from diffssr.rig.reading import MAX_BYTES, read_rig
 
 log = logging.getLogger(__name__)
 
-RigFiles = PathLike | Sequence[PathLike]
-MAX_BYTES = 10**8 // 2  # some OpenCV files hold their remap tables
-PARSE_ERRORS = (ValueError, TypeError, AttributeError, OSError, SystemError, RecursionError, OverflowError)
+SizeLike = str | tuple[int, int]
+RoiLike = str | tuple[int, int, int, int]
+MAX_SIDE, MAX_PIXELS = 16384, 2**26  # of a resized view
+BASELINES_MM = (0.1, 1e6)
 
 
-def read_rig(files: list[Path], size: Size) -> Rig:
-    """The rig for raw views of `size`. The format is told from the content."""
-    try:
-        texts = [file.read_text("utf-8-sig").strip() for file in files]
-        if not all(texts):
-            raise RigError("it is empty")
-        if any("opencv-matrix" in text for text in texts):
-            return opencv.read(texts, size)
-        if max(map(len, texts)) > 10**5:
-            raise RigError("it is over 100 kB and not an OpenCV file")
-        if len(texts) == 1 and re.search(r"(?im)^\s*\[stereo\]", texts[0]):
-            return zed.read(texts[0], size)
-        if len(texts) == 1 and "P_rect_02" in texts[0]:
-            return kitti.read(texts[0], size)
-        return robotics.read(texts, size)
-    except KeyError as error:
-        cause = f"it lacks {error}"
-    except RigError as error:
-        cause = str(error)
-    except UnicodeDecodeError:
-        cause = "it is not UTF-8 text"
-    except (*PARSE_ERRORS, yaml.YAMLError, configparser.Error, cv2.error) as error:
-        # OpenCV puts its own source file ahead of the reason.
-        reason = " ".join(str(error.__cause__ or error).rpartition("error: ")[2].split())
-        cause = f"it is malformed ({reason[:200]})"
-    raise DiffssrError(f"Cannot use the rig {' and '.join(map(str, files))}: {cause}. `diffssr rig` makes a new one.")
+class Roi(NamedTuple):
+    """A part of the rectified views, in their pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self))
+
+    @classmethod
+    def of(cls, roi: RoiLike) -> Roi:
+        text = roi if isinstance(roi, str) else ",".join(map(str, np.ravel(roi)))
+        match = re.fullmatch(",".join([r"\s*(\d{1,9})\s*"] * 4), text)
+        if not match or 0 in (found := cls(*map(int, match.groups())))[2:]:
+            raise DiffssrError(f"{roi!r} is not a region. Give X,Y,W,H in whole pixels, such as 216,120,320,240.")
+        return found
 
 
 class Rectifier:
-    """Rectifies raw pairs by an OpenCV, ROS, Kalibr, EuRoC, ZED or KITTI rig. With no files, pairs pass through.
+    """Call it with a raw pair to get that pair rectified, then cropped, then resized.
 
-    `baseline_mm` sets the scale of a file whose unit is unknown.
+    Its geometry (`projections`, `Q`, `baseline`, `rotations`) is that of the last pair's size. It is None before
+    the first pair, and without a rig.
+
+    Args:
+        files: A rig file, or two where each camera has its own, left first. With none, nothing is rectified.
+        baseline_mm: The distance between the cameras, in place of the rig's. Needed if its unit is unclear.
+        roi: The part of the rectified views to keep, as `"X,Y,W,H"` or a tuple.
+        resize: The size to scale that part to, as `"WxH"` or a tuple.
     """
 
-    def __init__(self, files: RigFiles = (), *, baseline_mm: float | None = None) -> None:
+    def __init__(
+        self,
+        files: PathLike | Sequence[PathLike] = (),
+        *,
+        baseline_mm: float | None = None,
+        roi: RoiLike | None = None,
+        resize: SizeLike | None = None,
+    ) -> None:
         paths = [files] if isinstance(files, (str, os.PathLike)) else files
         self.files = [existing_file(path, "a rig file", MAX_BYTES) for path in paths]
-        if baseline_mm is not None and not (baseline_mm > 0 and self.files):
-            raise DiffssrError("--baseline is a positive length in millimetres, and goes with --rig.")
-        self._baseline_mm, self._size = baseline_mm, Size(0, 0)
-        self._rig: Rig | None = None
-        self._maps: list[tuple[Any, Any]] = []
+        self._read: Callable[[Size], Rig] | None = partial(read_rig, self.files) if self.files else None
+        self._whole: dict[Size, Rig] = {}  # shared with framed copies, so that a rig is read and remarked on once
+        self._set_baseline(baseline_mm)
+        self._frame(roi, resize)
 
-    def rig_for(self, size: Size) -> Rig | None:
-        """The geometry for raw views of `size`, or None without a rig."""
-        if self.files and size != self._size:
-            self._rig, self._size, self._maps = read_rig(self.files, size), size, []
-            if not self._rig.metric and self._baseline_mm is None:
+    @classmethod
+    def of(cls, rig: RigFiles, *, baseline_mm: float | None = None) -> Rectifier:
+        """Whatever a `rig=` argument holds, as a Rectifier.
+
+        Args:
+            rig: Rig files, or a Rectifier, which is not changed.
+            baseline_mm: As in the constructor.
+        """
+        if not isinstance(rig, Rectifier):
+            return cls(rig, baseline_mm=baseline_mm)
+        if baseline_mm is not None:
+            rig = rig._copy(rig.roi, rig.resize)
+            rig._set_baseline(baseline_mm)
+        return rig
+
+    @classmethod
+    def from_matrices(
+        cls,
+        K1: ArrayLike,
+        D1: ArrayLike,
+        K2: ArrayLike,
+        D2: ArrayLike,
+        R: ArrayLike,
+        T: ArrayLike,
+        *,
+        size: SizeLike | None = None,
+        fisheye: bool = False,
+    ) -> Rectifier:
+        """From the results of `cv2.stereoCalibrate`.
+
+        Args:
+            K1: The left camera's 3x3 matrix.
+            D1: Its distortion coefficients, in OpenCV's order.
+            K2: The right camera's matrix.
+            D2: Its distortion coefficients.
+            R: The rotation in X_right = R X_left + T, as a matrix or a rotation vector.
+            T: The translation, in metres.
+            size: The size that was calibrated. Views of another are then refused.
+            fisheye: Whether the coefficients are those of `cv2.fisheye`.
+        """
+        made = cls()
+        made._read = partial(_of_matrices, K1, D1, K2, D2, R, T, fisheye, size and Size.of(size))
+        return made
+
+    @classmethod
+    def from_camera_info(cls, left: Any, right: Any, *, rectified: bool = False) -> Rectifier:
+        """From `sensor_msgs/CameraInfo` messages of ROS 1 or 2.
+
+        Args:
+            left: The left camera's message, from rclpy, rospy or rosbags.
+            right: The right camera's.
+            rectified: Whether the views are already rectified, as on an `image_rect` topic. They then pass through.
+        """
+        made = cls()
+        made._read = partial(robotics.of_messages, [message_fields(left), message_fields(right)], rectified=rectified)
+        return made
+
+    def framed(self, roi: RoiLike | None = None, resize: SizeLike | None = None) -> Rectifier:
+        """The same rig with another framing. This Rectifier is not changed.
+
+        Args:
+            roi: As in the constructor. None keeps the present one.
+            resize: Likewise.
+        """
+        if roi is None and resize is None:
+            return self
+        return self._copy(self.roi if roi is None else roi, self.resize if resize is None else resize)
+
+    def unframed(self) -> Rectifier:
+        """The same rig with no crop and no resize."""
+        return self._copy(None, None) if self.roi or self.resize else self
+
+    @property
+    def has_rig(self) -> bool:
+        return self._read is not None
+
+    def rig_for(self, size: SizeLike) -> Rig | None:
+        """The geometry of the pairs that raw views of `size` become, or None without a rig."""
+        size = size if isinstance(size, Size) else Size.of(size)
+        return self._plan_for(size).framed
+
+    def size_for(self, size: SizeLike) -> Size:
+        """The size of the pairs that raw views of `size` become."""
+        return self._plan_for(size if isinstance(size, Size) else Size.of(size)).size
+
+    def __call__(self, pair: StereoPair, *, interpolation: int = cv2.INTER_LINEAR) -> StereoPair:
+        """Rectify, crop and resize.
+
+        Args:
+            pair: The raw views.
+            interpolation: OpenCV's, for rectifying. `cv2.INTER_LANCZOS4` is slower and keeps more detail.
+        """
+        plan = self._plan_for(pair.size)
+        if plan.cropped and plan.cropped.warps:
+            if not plan.maps:
+                plan.maps[:] = [camera.maps(plan.cropped.size) for camera in plan.cropped.cameras]
+            views = zip((pair.left, pair.right), plan.maps, strict=True)
+            pair = StereoPair(*(_remapped(view, maps, interpolation) for view, maps in views))
+        elif self.roi:
+            pair = pair.crop(*self.roi)
+        if pair.size == plan.size:
+            return pair
+        resized = (cv2.resize(view, plan.size, interpolation=cv2.INTER_AREA) for view in (pair.left, pair.right))
+        return StereoPair(*(np.asarray(view, np.uint8) for view in resized))
+
+    def projections(self, size: SizeLike) -> tuple[Matrix, Matrix] | None:
+        """Each eye's 3x4 matrix, in metres, as ROS's P. None also if the baseline's unit is unknown.
+
+        Args:
+            size: What the pair has been scaled to, such as the size of the model's output.
+        """
+        size = size if isinstance(size, Size) else Size.of(size)
+        if not (self._plan and (rig := self._plan.framed) and rig.metric):
+            return None
+        by = scaling(size.width / rig.size.width, size.height / rig.size.height)
+        return by @ rig.left.projection, by @ rig.right.projection
+
+    def Q(self, size: SizeLike) -> Matrix | None:
+        """The 4x4 matrix with which `cv2.reprojectImageTo3D` turns disparities into metres.
+
+        Args:
+            size: As in `projections`.
+        """
+        return None if (projections := self.projections(size)) is None else reprojection(*projections)
+
+    @property
+    def baseline(self) -> float | None:
+        """In metres."""
+        rig = self._plan and self._plan.framed
+        return rig.baseline if rig and rig.metric else None
+
+    @property
+    def rotations(self) -> tuple[Matrix, Matrix] | None:
+        """For each eye, the 3x3 R in X_rectified = R X_camera."""
+        rig = self._plan and self._plan.framed
+        return rig.rotations if rig else None
+
+    def _copy(self, roi: RoiLike | None, resize: SizeLike | None) -> Rectifier:
+        other = copy.copy(self)
+        other._frame(roi, resize)
+        return other
+
+    def _frame(self, roi: RoiLike | None, resize: SizeLike | None) -> None:
+        self.roi = None if roi is None else Roi.of(roi)
+        self.resize = size = None if resize is None else Size.of(resize)
+        if size and (max(size) > MAX_SIDE or size.width * size.height > MAX_PIXELS):
+            raise DiffssrError(
+                f"Cannot resize to {size}: the limit is {MAX_SIDE} a side and {MAX_PIXELS // 10**6} megapixels. "
+                "Give one view's size before upscaling, such as 640x360."
+            )
+        self._plan: _Plan | None = None
+
+    def _set_baseline(self, millimetres: float | None) -> None:
+        if millimetres is not None and not (BASELINES_MM[0] <= millimetres <= BASELINES_MM[1] and self.has_rig):
+            raise DiffssrError("--baseline is a length in millimetres, from 0.1 to 1000000, and goes with --rig.")
+        self._baseline_mm = millimetres
+
+    def _plan_for(self, raw: Size) -> _Plan:
+        if (plan := self._plan) and plan.raw == raw:
+            return plan
+        rig = self._whole_rig(raw)
+        size = rig.size if rig else raw
+        if roi := self.roi:
+            if roi.x + roi.width > size.width or roi.y + roi.height > size.height:
+                raise DiffssrError(f"The region {roi} reaches outside the {size} views. Give an X,Y,W,H inside them.")
+            rig, size = rig and rig.cropped(*roi), Size(roi.width, roi.height)
+        size = self.resize or size
+        self._plan = plan = _Plan(raw, size, rig, rig and rig.scaled(size), [])
+        return plan
+
+    def _whole_rig(self, raw: Size) -> Rig | None:
+        if self._read is None:
+            return None
+        if (rig := self._whole.get(raw)) is None:
+            try:
+                rig = self._whole[raw] = self._read(raw)
+            except (RigError, ValueError) as error:
+                raise DiffssrError(f"Cannot use the rig: {error}.") from error
+            if not rig.metric and self._baseline_mm is None:
                 log.warning(
                     "The rig's baseline is in no clear unit, so there is no camera_info. Give --baseline in mm."
                 )
-        return self._rig
-
-    def __call__(self, pair: StereoPair) -> StereoPair:
-        if (rig := self.rig_for(pair.size)) is None:
-            return pair
-        self._maps = self._maps or [camera.maps(rig.size) for camera in (rig.left, rig.right)]
-        return StereoPair(*map(_remapped, (pair.left, pair.right), self._maps))
-
-    def projections(self, size: Size) -> tuple[Matrix, Matrix] | None:
-        """The 3x4 matrices, in metres, of the last rectified pair once scaled to `size`. None if they are unknown."""
-        rig = self._rig
-        if rig is None or not (rig.metric or self._baseline_mm):
-            return None
-        sx, sy = size.width / rig.size.width, size.height / rig.size.height
-        # Scaling keeps pixel edges in place, and pixel centres are what the matrices count.
-        scaling = np.array([[sx, 0, (sx - 1) / 2], [0, sy, (sy - 1) / 2], [0, 0, 1]])
-        left, right = scaling @ rig.left.projection, scaling @ rig.right.projection
-        if self._baseline_mm:
-            right[0, 3] = left[0, 3] - right[0, 0] * self._baseline_mm / 1000
-        return left, right
+        if not (rig.baseline or self._baseline_mm):
+            raise DiffssrError("Cannot use the rig: there is no baseline between its two projection matrices.")
+        return rig.with_baseline(self._baseline_mm / 1000) if self._baseline_mm else rig
 
 
-def _remapped(view: Pixels, maps: tuple[Any, Any]) -> Pixels:
+RigFiles = PathLike | Sequence[PathLike] | Rectifier
+
+
+class _Plan(NamedTuple):
+    """What follows from one raw size. It is replaced whole, so that threads can share a Rectifier."""
+
+    raw: Size
+    size: Size
+    cropped: Rig | None
+    framed: Rig | None
+    maps: list[tuple[Any, Any]]  # made on first use
+
+
+def _of_matrices(k1: Any, d1: Any, k2: Any, d2: Any, r: Any, t: Any, fisheye: bool, stated: Any, size: Size) -> Rig:
+    check_size(list(stated or size), size)
+    left, right = (Lens(numbers(k, 3, 3), numbers(d), fisheye) for k, d in ((k1, d1), (k2, d2)))
+    return from_pose(left, right, numbers(r, 3, 3), numbers(t, 3), size)
+
+
+def _remapped(view: Pixels, maps: tuple[Any, Any], interpolation: int) -> Pixels:
     # OpenCV remaps four channels up to twice as fast as three, conversions included.
-    wide = cv2.remap(cv2.cvtColor(view, cv2.COLOR_RGB2RGBA), *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    wide = cv2.remap(cv2.cvtColor(view, cv2.COLOR_RGB2RGBA), *maps, interpolation, borderMode=cv2.BORDER_REPLICATE)
     return np.asarray(cv2.cvtColor(wide, cv2.COLOR_RGBA2RGB), np.uint8)

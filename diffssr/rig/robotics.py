@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import logging
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
-from diffssr.core.files import atomic_write
 from diffssr.core.pair import Size
 from diffssr.rig.geometry import (
-    CROSSED,
     Lens,
     Matrix,
     Rig,
     RigCamera,
     RigError,
     check_size,
+    from_pose,
+    from_projections,
     intrinsics,
     numbers,
-    rectified,
 )
 
 log = logging.getLogger(__name__)
@@ -39,7 +37,7 @@ def read(texts: list[str], size: Size) -> Rig:
     files = [file if isinstance(file, dict) else {} for file in files]
     if len(files) == 1 and "cam0" in files[0]:
         return _kalibr(files[0]["cam0"], files[0]["cam1"], size)
-    for key, reader in (("projection_matrix", _ros), ("T_BS", _euroc)):
+    for key, reader in (("projection_matrix", ros), ("T_BS", _euroc)):
         if all(key in file for file in files):
             if len(files) != 2:
                 raise RigError("this format has one file for each camera: give --rig twice, left first")
@@ -75,7 +73,7 @@ def _pose(value: Any) -> Matrix:
 
 
 def _between(left: Lens, right: Lens, pose: Any, size: Size) -> Rig:
-    return rectified(left, right, pose[:3, :3].copy(), pose[:3, 3].copy(), size)
+    return from_pose(left, right, pose[:3, :3].copy(), pose[:3, 3].copy(), size)
 
 
 def _kalibr(left: dict[str, Any], right: dict[str, Any], size: Size) -> Rig:
@@ -94,7 +92,7 @@ def _euroc(files: list[Any], size: Size) -> Rig:
     return _between(_pinhole(left, size), _pinhole(right, size), pose, size)
 
 
-def _ros(files: list[Any], size: Size) -> Rig:
+def ros(files: list[Any], size: Size) -> Rig:
     cameras = []
     for file in files:
         matrix = numbers(file["camera_matrix"]["data"], 3, 3)
@@ -102,34 +100,20 @@ def _ros(files: list[Any], size: Size) -> Rig:
         check_size([file["image_width"], file["image_height"]], size)
         rotation, projection = file["rectification_matrix"]["data"], file["projection_matrix"]["data"]
         cameras.append(RigCamera(lens, numbers(rotation, 3, 3), numbers(projection, 3, 4)))
-    left, right = sorted(cameras, key=lambda camera: -camera.projection[0, 3])  # the right one holds the baseline
-    if left.projection[0, 3] == right.projection[0, 3]:
-        raise RigError(
-            "there is no baseline between its two projection matrices: calibrate the cameras as a stereo pair"
-        )
-    if right.projection[0, 3] == 0:
-        log.warning(CROSSED)
-    right.projection[0, 3] -= left.projection[0, 3]
-    left.projection[0, 3] = 0
-    return Rig(left, right, size)
+    return from_projections(cameras[0], cameras[1], size)
 
 
-def write_camera_info(folder: Path, projections: tuple[Matrix, Matrix], size: Size) -> None:
-    """left.yaml and right.yaml, for views that are already rectified."""
+def of_messages(messages: list[dict[str, Any]], size: Size, *, rectified: bool) -> Rig:
+    cameras = []
+    for fields in messages:
+        check_size([fields["width"], fields["height"]], size)
+        rotation, projection = numbers(fields["r"], 3, 3), numbers(fields["p"], 3, 4)
+        if rectified:
+            cameras.append(RigCamera.already_rectified(projection, rotation))
+        else:
+            lens = _lens(numbers(fields["k"], 3, 3), fields["distortion_model"] or "plumb_bob", fields["d"])
+            cameras.append(RigCamera(lens, rotation, projection))
+    return from_projections(cameras[0], cameras[1], size)
 
-    def block(matrix: Any) -> dict[str, Any]:
-        return {"rows": matrix.shape[0], "cols": matrix.shape[1], "data": matrix.flatten().tolist()}
 
-    for eye, projection in zip(("left", "right"), projections, strict=True):
-        fields = {
-            "image_width": size.width,
-            "image_height": size.height,
-            "camera_name": eye,
-            "camera_matrix": block(projection[:, :3]),
-            "distortion_model": "plumb_bob",
-            "distortion_coefficients": block(np.zeros((1, 5))),
-            "rectification_matrix": block(np.eye(3)),
-            "projection_matrix": block(projection),
-        }
-        with atomic_write(folder / f"{eye}.yaml") as draft:
-            draft.write_text(yaml.safe_dump(fields, sort_keys=False, default_flow_style=None))
+from diffssr.rig.camera_info import write_camera_info as write_camera_info  # noqa: E402

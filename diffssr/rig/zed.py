@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from diffssr.core.pair import Size
-from diffssr.rig.geometry import Lens, Rig, RigError, intrinsics, numbers, rectified
+from diffssr.rig.geometry import Lens, Rig, RigError, from_pose, intrinsics, numbers
 
 MODES = {
     Size(2208, 1242): "2k",
@@ -43,7 +43,7 @@ def read(text: str, size: Size) -> Rig:
         _lens(parser[f"{eye}_cam_{mode}"], parser[f"{eye}_disto" if f"{eye}_disto" in parser else f"{eye}_cam_{mode}"])
         for eye in ("left", "right")
     ]
-    return rectified(lenses[0], lenses[1], rotation, shift, size)
+    return from_pose(lenses[0], lenses[1], rotation, shift, size)
 
 
 def _lens(camera: Mapping[str, str], distortion: Mapping[str, str]) -> Lens:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from diffssr import DiffssrError, Rectifier, StereoPair, load_runner, read_pair
 from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
-from diffssr.rig.rectifier import read_rig
+from diffssr.rig.reading import read_rig
 from tests.support import making, rigs
 
 TEXTS = rigs.texts()
