@@ -2,43 +2,53 @@
 
 from __future__ import annotations
 
+import queue
 import threading
+from typing import Generic, TypeVar
 
-from diffssr.live.frame import Frame
+Item = TypeVar("Item")
 
 
-class Channel:
-    """Holds one frame. From a live source a newer frame replaces it; from a file the producer waits."""
+class Silence(queue.Empty):
+    """Nothing came in time. No producer raises this, as one may raise TimeoutError."""
+
+
+class Channel(Generic[Item]):
+    """Holds one item. From a live source a newer item replaces it; from a file the producer waits."""
 
     def __init__(self, *, live: bool) -> None:
-        self.dropped, self._live, self._changed = 0, live, threading.Condition()
-        self._frame: Frame | None = None
+        self.dropped, self.ended, self._live, self._changed = 0, False, live, threading.Condition()
+        self._item: Item | None = None
         self._error: BaseException | None = None
-        self._ended = False
 
-    def put(self, frame: Frame) -> bool:
+    def put(self, item: Item) -> bool:
         """False once the channel has ended."""
         with self._changed:
-            self._changed.wait_for(lambda: self._live or self._frame is None or self._ended)
-            if not self._ended:
-                self.dropped += self._frame is not None
-                self._frame = frame
+            if (self._live or self.wait_for_room()) and not self.ended:
+                self.dropped += self._item is not None
+                self._item = item
                 self._changed.notify_all()
-            return not self._ended
+            return not self.ended
 
-    def get(self, timeout: float | None = None) -> Frame | None:
-        """None at the end. Raises what the producer ended with, or TimeoutError."""
+    def wait_for_room(self) -> bool:
+        """Until the item is taken. False once the channel has ended."""
         with self._changed:
-            if not self._changed.wait_for(lambda: self._frame is not None or self._ended, timeout):
-                raise TimeoutError
-            frame, self._frame = self._frame, None
+            self._changed.wait_for(lambda: self._item is None or self.ended)
+            return not self.ended
+
+    def get(self, timeout: float | None = None) -> Item | None:
+        """None at the end. Raises what the producer ended with, or Silence."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._item is not None or self.ended, timeout):
+                raise Silence
+            item, self._item = self._item, None
             self._changed.notify_all()
-            if frame is None and self._error:
+            if item is None and self._error:
                 raise self._error
-            return frame
+            return item
 
     def end(self, error: BaseException | None = None) -> None:
         with self._changed:
-            if not self._ended:
-                self._ended, self._error = True, error
+            if not self.ended:
+                self.ended, self._error = True, error
             self._changed.notify_all()

@@ -18,7 +18,7 @@ import numpy as np
 
 from diffssr.core.errors import DiffssrError
 from diffssr.live.frame import Frame
-from diffssr.live.stream import Summary
+from diffssr.live.status import Summary
 
 log = logging.getLogger(__name__)
 

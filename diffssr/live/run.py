@@ -22,7 +22,8 @@ from diffssr.live.recordings import FolderSource, OwnSource, VideoSource
 from diffssr.live.settings import Capture
 from diffssr.live.sinks import is_pipeline_sink, open_sink, unused
 from diffssr.live.sources import CameraSource, Source
-from diffssr.live.stream import Stream, Summary
+from diffssr.live.status import Summary
+from diffssr.live.stream import Stream
 from diffssr.rig import checkerboard
 from diffssr.rig.rectifier import Rectifier, RigFiles
 from diffssr.rig.robotics import write_camera_info
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def open_stream(
-    source: PathLike | Iterable[StereoPair],
+    source: PathLike | Source | Iterable[StereoPair],
     right: PathLike | None = None,
     *,
     model: PathLike | Runner | None = None,
@@ -75,7 +76,29 @@ def open_stream(
             chosen, backend=backend, size=size, strip=strip, variant=variant, max_disparity=max_disparity
         )
 
-    return Stream(frames, None if raw else open_runner, rectifier, size)
+    stream = Stream(frames, None if raw else str(chosen))
+    with ExitStack() as failing:
+        failing.push(stream)
+        first = stream.connect()
+        rectifier = rectifier if rectifier.files or raw else frames.rig or rectifier
+        shape = size or rectifier(first.pair).size
+        stream.run(first, rectifier, None if raw else lambda: _Before(open_runner(shape), rectifier, size))
+        failing.pop_all()
+    return stream
+
+
+class _Before(Runner):  # TRANSITION
+    def __init__(self, inner: Runner, rectifier: Rectifier, resize: Size | None) -> None:
+        self.inner, self.rectifier, self.resize = inner, rectifier, resize
+        self.scale, self.size, self.backend, self.close = inner.scale, None, inner.backend, inner.close  # type: ignore[method-assign]
+
+    def __call__(self, pair: StereoPair) -> StereoPair:
+        import cv2
+
+        lr = self.rectifier(pair)
+        if self.resize:
+            lr = StereoPair(*(cv2.resize(v, self.resize, interpolation=cv2.INTER_AREA) for v in (lr.left, lr.right)))  # type: ignore[arg-type]
+        return self.inner(lr).greyed() if lr.is_grey() else self.inner(lr)
 
 
 def run_stream(
@@ -109,9 +132,9 @@ def run_stream(
                 if page:
                     page.show(frame)
                 if i == 0:
-                    _describe_cameras(frame, camera_info, output, stream.rig_files)
+                    _describe_cameras(frame, camera_info, output, stream.rectifier.files)
                 if source.live and i % 10 == 0 and not bar.disable:
-                    bar.set_postfix_str(stream.summary().line(), refresh=False)
+                    bar.set_postfix_str(stream.status().line(), refresh=False)
         except KeyboardInterrupt:
             if not source.live:
                 raise
@@ -156,7 +179,11 @@ def _describe_cameras(frame: Frame, folder: PathLike | None, output: str | None,
         write_camera_info(Path(folder), frame.projections, frame.pair.size)
 
 
-def _source(source: PathLike | Iterable[StereoPair], right: PathLike | None, capture: Capture, *, live: bool) -> Source:
+def _source(
+    source: PathLike | Source | Iterable[StereoPair], right: PathLike | None, capture: Capture, *, live: bool
+) -> Source:
+    if isinstance(source, Source):
+        return source
     if not isinstance(source, (str, os.PathLike)):
         return OwnSource(source, capture, live=live)
     names: list[PathLike] = ["csi:0", "csi:1"] if (source, right) == ("csi", None) else [source, *filter(None, [right])]

@@ -46,6 +46,6 @@ class Capture:
             return Size(width, height)
         return Size(width, 2 * height) if self.top_bottom else Size(2 * width, height)
 
-    def max_skew(self, fps: float) -> float:
-        """In seconds. Free-running cameras are up to half a frame apart."""
-        return 0.51 / fps if self.max_skew_ms is None else self.max_skew_ms / 1000
+    @property
+    def max_skew_ns(self) -> int | None:
+        return None if self.max_skew_ms is None else round(self.max_skew_ms * 10**6)

@@ -4,38 +4,54 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 import threading
+import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from statistics import median_low
+from typing import Any
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.pair import Pixels
+from diffssr.core.pairing import Pairer
 from diffssr.data.video import Timing
 from diffssr.live.cameras import Camera, flipped
-from diffssr.live.channel import Channel
-from diffssr.live.frame import Frame, Shot
-from diffssr.live.pairing import Pairer
+from diffssr.live.channel import Channel, Silence
+from diffssr.live.frame import SECOND, Arrival, Shot, clock_ns
 from diffssr.live.settings import Capture
+from diffssr.rig.rectifier import Rectifier
 
 log = logging.getLogger(__name__)
 
 FIRST_WAIT, LONGEST_WAIT = 0.25, 4.0
+STALL_SECONDS, STALL_FRAMES = 1.5, 4  # a silence longer than both is an outage
+SAME_CLOCK = 10 * SECOND  # older stamps are of another clock, such as a simulator's
 
 
 class Source(ABC):
+    """A subclass gives its `_jobs`, which `_emit` pairs, or `_deliver` one eye's pictures, until told False."""
+
     def __init__(self, name: str, capture: Capture, *, live: bool, timing: Timing | None = None) -> None:
-        self.name, self.capture, self.live, self.channel = name, capture, live, Channel(live=live)
+        self.name, self.capture, self.live = name, capture, live
+        self.channel: Channel[Arrival] = Channel(live=live)
         self.timing = timing or Timing(Fraction(capture.fps or 30).limit_denominator(1001))
-        self.pairer: Pairer[Pixels | Path] = Pairer(capture.max_skew(float(self.timing.rate)))
+        self.pairer: Pairer[Any] = Pairer(capture.max_skew_ns, float(self.timing.rate))
         self.count: int | None = None  # of frames, where it is known
         self.files: list[Path] = []
         self.audio: Path | None = None
+        self.rig: Rectifier | None = None  # a bag's or a topic's own, set before the first pair
+        self.topics: tuple[str, ...] = ()  # that the pairs are read from
+        self.trouble: str | None = None  # why no pairs come, if that is known; the next pair clears it
+        self.grace = capture.timeout / 2  # the seconds that `close` gives the threads to release what they hold
         self.reconnects = 0
-        self._sequence, self._closed = itertools.count(), threading.Event()
+        self.steady_since = 0.0  # the monotonic time at which the last outage ended
+        self._last_pair, self._intervals = math.inf, deque([0.0], maxlen=5)
+        self._sequence, self._closed, self._pairing = itertools.count(), threading.Event(), threading.Lock()
         self._threads: list[threading.Thread] = []
 
     @abstractmethod
@@ -59,26 +75,56 @@ class Source(ABC):
         """Pass on one picture of both views, or one of each. False once nobody listens."""
         layout = self.capture.layout
         pair = layout.order(first.image, second.image) if second else layout.split(first.image)
-        times = first.time, (second or first).time
-        return self.channel.put(Frame(pair, next(self._sequence), *(times[::-1] if layout.swap else times)))
+        stamps, now = (first.ns, (second or first).ns), clock_ns()
+        stamps = tuple(round(s * SECOND) if isinstance(s, float) else s for s in stamps)  # TRANSITION
+        captured = min(stamps) if 0 <= now - min(stamps) < SAME_CLOCK else now
+        self._note_arrival()
+        left, right = stamps[::-1] if layout.swap else stamps
+        return self.channel.put(Arrival(pair, next(self._sequence), left, right, captured))
 
-    def next(self) -> Frame | None:
+    def _deliver(self, eye: int, shot: Shot) -> bool:
+        """Pass on one eye's picture once it has a partner. Any thread may. False once nobody listens."""
+        if isinstance(shot.ns, float):  # TRANSITION
+            shot = shot._replace(ns=round(shot.ns * SECOND))
+        with self._pairing:
+            self.pairer.add(eye, *shot)
+            for left, right in self.pairer.pairs():
+                self._emit(Shot(*left), Shot(*right))
+        return not self.channel.ended
+
+    def _note_arrival(self) -> None:
+        now = time.monotonic()
+        if self.outage():
+            self.steady_since = now
+        if now > self._last_pair:
+            self._intervals.append(now - self._last_pair)
+        self._last_pair, self.trouble = now, None
+
+    def outage(self) -> str | None:
+        """Why a live source gives no pairs at this moment. None while it does."""
+        if not self.live or self.channel.ended:
+            return None
+        silence = time.monotonic() - self._last_pair
+        if self.trouble or silence < STALL_SECONDS or silence < STALL_FRAMES * median_low(self._intervals.copy()):
+            return self.trouble
+        return f"No pair has come from {self.name} for {silence:.0f} s."
+
+    def next(self) -> Arrival | None:
         try:
             return self.channel.get(self.capture.timeout if self.live else None)
-        except TimeoutError:
-            unpaired = (
-                f" {self.pairer.dropped} pictures found no partner: raise --max-skew." if self.pairer.dropped else ""
-            )
+        except Silence:
+            unpaired = f" {self.pairer.dropped} pictures found no partner: raise --max-skew."
+            cause = f" {self.trouble}" if self.trouble else unpaired if self.pairer.dropped else ""
             raise DiffssrError(
-                f"{self.name} gave no pair for {self.capture.timeout:g} s. Check the camera, "
-                f"or raise --timeout.{unpaired}"
+                f"{self.name} gave no pair for {self.capture.timeout:g} s.{cause} Check the camera, or raise --timeout."
             ) from None
 
     def close(self) -> None:
         self._closed.set()
         self.channel.end()
-        for thread in self._threads:
-            thread.join(self.capture.timeout / 2)
+        threads, self._threads, deadline = self._threads, [], time.monotonic() + self.grace
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
 
 
 class CameraSource(Source):
@@ -86,7 +132,7 @@ class CameraSource(Source):
 
     def __init__(self, cameras: list[Camera], capture: Capture) -> None:
         super().__init__(" and ".join(c.name for c in cameras), capture, live=any(c.live for c in cameras))
-        self._cameras, self._pairing = cameras, threading.Lock()
+        self._cameras = cameras
         self.files = [file for camera in cameras for file in camera.files]
 
     def _jobs(self) -> list[Callable[[], None]]:
@@ -116,12 +162,14 @@ class CameraSource(Source):
                     if shot is None:
                         break
                     wait, worked = FIRST_WAIT, True
-                    if self._closed.is_set() or not self._deliver(eye, self._checked(camera, shot)):
+                    shot = self._checked(camera, shot)
+                    if not (self._deliver(eye, shot) if len(self._cameras) == 2 else self._emit(shot)):
                         return
             if not worked:
                 raise DiffssrError(f"{camera.name} opened but gave no picture. Try another --capture-size or --fps.")
             if camera.finite or self._closed.is_set():
                 return
+            self.trouble = f"Lost {camera.name} ({cause})."
             log.warning("Lost %s (%s). Reconnecting in %g s.", camera.name, cause, wait)
             if self._closed.wait(wait):
                 return
@@ -135,10 +183,3 @@ class CameraSource(Source):
                 "Choose a mode that it has: `v4l2-ctl --list-formats-ext` lists them, and --capture-size is one view's."
             )
         return shot._replace(image=flipped(shot.image, camera.flip))
-
-    def _deliver(self, eye: int, shot: Shot) -> bool:
-        if len(self._cameras) == 1:
-            return self._emit(shot)
-        with self._pairing:
-            self.pairer.add(eye, *shot)
-            return all(self._emit(Shot(*left), Shot(*right)) for left, right in self.pairer.pairs())  # type: ignore[arg-type]

@@ -1,158 +1,174 @@
-"""The loop. Capture, the model and the consumer each have a thread, so all three overlap."""
+"""The loop. Capture, the model and the consumer each have their threads, so all three overlap."""
 
 from __future__ import annotations
 
-import logging
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from functools import partial
 
-import cv2
-import numpy as np
-
-from diffssr.core.errors import DiffssrError
+from diffssr.core.errors import DiffssrError, redacted
 from diffssr.core.pair import Size, StereoPair
 from diffssr.core.runner import Runner
-from diffssr.live.channel import Channel
-from diffssr.live.frame import Frame, clock
+from diffssr.live.channel import Silence
+from diffssr.live.frame import SECOND, Arrival, Frame, clock_ns
+from diffssr.live.overlap import Overlap, Processed, Wait
+from diffssr.live.rigwatch import UNCHECKED, RigWatch
 from diffssr.live.sources import Source
-from diffssr.rig import alignment
+from diffssr.live.status import FrameTimes, Meter, State, Status, Summary
 from diffssr.rig.rectifier import Rectifier
 
-log = logging.getLogger(__name__)
-
-CHECK_TRIES, CHECK_SPACING = 4, 10  # a camera's first pictures are often black
-RECENT = 1000  # frames behind the percentiles, so that memory stays flat
+MS = 10**6
 
 
-@dataclass(frozen=True)
-class Summary:
-    backend: str
-    frames: int
-    dropped: int  # pairs overtaken by a newer one
-    unpaired: int  # single pictures with no partner within the skew
-    reconnects: int
-    fps: float
-    latency_ms_p50: float | None  # from capture to the consumer; live sources only
-    latency_ms_p99: float | None
-    skew_ms_p50: float | None
-    skew_ms_max: float
-    row_error: float | None  # of the first frames, in pixels
-
-    def line(self) -> str:
-        latency = "" if self.latency_ms_p50 is None else f", latency {self.latency_ms_p50:.0f} ms"
-        skew = (
-            f", skew {self.skew_ms_p50:.1f} ms, {self.unpaired} unpaired" if self.skew_ms_max or self.unpaired else ""
-        )
-        return f"{self.fps:.1f} fps{latency}, {self.dropped} dropped{skew}"
+def ending(error: BaseException | None) -> tuple[State, str]:
+    """The state in which an error, or none, leaves a stream, and the words for it."""
+    if not isinstance(error, Exception):
+        return "ended", "It was stopped with Ctrl-C or a signal." if isinstance(error, KeyboardInterrupt) else ""
+    return "failed", str(error) if isinstance(error, DiffssrError) else redacted(f"{type(error).__name__}: {error}")
 
 
 class Stream:
     """Iterate for upscaled frames. Use it in a `with` block: leaving that releases the cameras and the GPU."""
 
-    def __init__(
-        self, source: Source, open_runner: Callable[[Size], Runner] | None, rectifier: Rectifier, resize: Size | None
-    ) -> None:
-        self.source, self._rectifier, self._resize = source, rectifier, resize
-        self.rig_files = rectifier.files
-        self._runner: Runner | None = None
-        self._results, self._worker = Channel(live=source.live), threading.Thread(target=self._work, daemon=True)
-        self._frames, self._worst_skew, self._early_drops, self._started = 0, 0.0, 0, time.monotonic()
-        self._recent: deque[tuple[float, float, float]] = deque(maxlen=RECENT)  # when, latency, skew
-        self._row_error: float | None = None
-        self._checks_left = CHECK_TRIES if open_runner else 0
-        try:
-            source.start()
-            if (first := source.next()) is None:
-                raise DiffssrError(f"{source.name} gave no pair. If there are two sources, raise --max-skew.")
-            self._first, size = first, self._prepared(first.pair).size
-            self._check(first.pair)
-            self._runner = open_runner(size) if open_runner else None
-            self._early_drops, self._started = source.channel.dropped, time.monotonic()
-            self._worker.start()
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, source: Source, model: str | None = None) -> None:
+        self.source, self.rectifier, self._model = source, Rectifier(), model
+        self.newest: Processed | None = None  # that the consumer was given
+        self.owned = ExitStack()  # closed last, once no pair is under way
+        self._state: tuple[State, str] = "starting", f"Waiting for the first pair from {source.name}."
+        self._overlap, self._meter = Overlap(source), Meter()
+        self._watch: RigWatch | None = None
+        self._backend: str | None = None
+        self._input_size: Size | None = None
+        self._early_drops = 0
 
-    def _prepared(self, pair: StereoPair) -> StereoPair:
-        pair = self._rectifier(pair)
-        if self._resize in (None, pair.size):
-            return pair
-        views = (cv2.resize(view, self._resize, interpolation=cv2.INTER_AREA) for view in (pair.left, pair.right))
-        return StereoPair(*(np.asarray(view, np.uint8) for view in views))
+    def connect(self) -> Arrival:
+        """Start the source and give its first pair, with which its size and its own rig are known."""
+        self.source.start()
+        if (first := self.source.next()) is None:
+            unpaired = " No picture has a partner: raise --max-skew." if self.source.pairer.dropped else ""
+            raise DiffssrError(f"{self.source.name} gave no pair.{unpaired or ' Is it the right source?'}")
+        self._input_size = first.pair.size
+        return first
 
-    def _check(self, raw: StereoPair) -> None:
-        if not self._checks_left:
-            return
-        found, warning = alignment.diagnose(raw, self._rectifier, has_rig=bool(self._rectifier.files))
-        self._row_error, self._checks_left = found.row_error if found else None, 0 if found else self._checks_left - 1
-        if warning:
-            log.warning("%s", warning)
-        elif not found and not self._checks_left:
-            log.info("The first frames have too little texture to tell whether they are rectified.")
+    def run(self, first: Arrival, rectifier: Rectifier, open_runner: Callable[[], Runner] | None) -> None:
+        """Start the loop. The runner takes raw pairs and gives rectified ones; with none, pairs pass untouched."""
+        self.rectifier, start = rectifier, _untouched
+        if open_runner:
+            self._watch = RigWatch(rectifier)
+            self.owned.callback(self._watch.close)
+            self._watch.start(first.pair)
+            self._state = "building", f"Opening {self._model}. On a GPU, the first run at each size takes minutes."
+            runner = open_runner()
+            self.owned.callback(runner.close)
+            self._backend, start = runner.backend, runner.start
+        self._early_drops, self._meter, self._state = self.source.channel.dropped, Meter(), ("live", "")
+        self._overlap.run(start, partial(self._freshest, first))
 
-    def _work(self) -> None:
-        try:
-            # Opening the model can take minutes, after which a camera's first frame is stale.
-            stale = self.source.live and clock() - self._first.left_time > 1 / self.source.timing.rate
-            frame, done = (self.source.next() or self._first) if stale else self._first, 0
-            while frame and self._results.put(self._upscaled(frame)):
-                if (done := done + 1) % CHECK_SPACING == 0:
-                    self._check(frame.pair)
-                frame = self.source.next()  # type: ignore[assignment]
-        except BaseException as error:
-            self._results.end(error)
-        self._results.end()
-
-    def _upscaled(self, frame: Frame) -> Frame:
-        lr = self._prepared(frame.pair)
-        pair = self._runner(lr) if self._runner else lr
-        if pair is not lr and lr.is_grey():
-            pair = pair.greyed()
-        return replace(frame, pair=pair, small=lr, projections=self._rectifier.projections(pair.size))
+    def _freshest(self, first: Arrival) -> Arrival:
+        """Opening the model can take minutes, after which a camera's first pair is stale."""
+        with suppress(Silence):
+            return (self.source.live and self.source.channel.get(0)) or first
+        return first
 
     def __iter__(self) -> Iterator[Frame]:
+        output = 0.0
         try:
-            while frame := self._results.get():
-                skew = 1e3 * abs(frame.left_time - frame.right_time)
-                self._recent.append((time.monotonic(), 1e3 * (clock() - min(frame.left_time, frame.right_time)), skew))
-                self._frames, self._worst_skew = self._frames + 1, max(self._worst_skew, skew)
+            while done := self._overlap.results.get():
+                arrival, now = done.arrival, clock_ns()
+                spans = (
+                    now - arrival.captured_ns,
+                    abs(arrival.left_ns - arrival.right_ns),
+                    done.started_ns - arrival.captured_ns,
+                    done.done_ns - done.started_ns,
+                )
+                frame, self.newest, began = self._frame(done), done, time.monotonic()
+                self._meter.add(FrameTimes._make([*(span / MS for span in spans), output]))
+                if self._watch:
+                    self._watch.newest = arrival.pair
                 yield frame
-        except (Exception, KeyboardInterrupt):
-            self.close()
+                output = 1e3 * (time.monotonic() - began)
+        except (Exception, KeyboardInterrupt) as error:
+            self.__exit__(type(error), error)
             raise
+        self._end("ended", f"{self.source.name} has no more pairs.")
+
+    def _frame(self, done: Processed) -> Frame:
+        (raw, sequence, left, right, _), rig, size = done.arrival, self.rectifier, done.pair.size
+        return Frame(
+            done.pair, sequence, left / SECOND, right / SECOND, rig.projections(size), partial(rig, raw),
+            left_ns=left, right_ns=right,
+        )  # fmt: skip
 
     def summary(self) -> Summary:
         """The figures so far. The rate and the percentiles are of the last 1000 frames."""
-        source, recent = self.source, np.array(self._recent.copy()).reshape(-1, 3)
-        span = recent[-1, 0] - recent[0, 0] if len(recent) > 1 else 0
-        latency = np.percentile(recent[:, 1], (50, 99)).tolist() if source.live and len(recent) else [None, None]
+        meter, live = self._meter, self.source.live
+        usual, worst = meter.percentile(50), meter.percentile(99)
         return Summary(
-            backend=self._runner.backend if self._runner else "raw",
-            frames=self._frames,
-            dropped=source.channel.dropped - self._early_drops + self._results.dropped,
-            unpaired=source.pairer.dropped,
-            reconnects=source.reconnects,
-            fps=float((len(recent) - 1) / span) if span else self._frames / (time.monotonic() - self._started),
-            latency_ms_p50=latency[0],
-            latency_ms_p99=latency[1],
-            skew_ms_p50=float(np.median(recent[:, 2])) if len(recent) else None,
-            skew_ms_max=self._worst_skew,
-            row_error=self._row_error,
+            backend=self._backend or ("raw" if self._model is None else "none"),
+            frames=meter.frames,
+            dropped=self._dropped(),
+            unpaired=self.source.pairer.dropped,
+            reconnects=self.source.reconnects,
+            fps=meter.fps(),
+            latency_ms_p50=usual.latency if usual and live else None,
+            latency_ms_p99=worst.latency if worst and live else None,
+            skew_ms_p50=usual.skew if usual else None,
+            skew_ms_max=meter.worst_skew,
+            row_error=self._watch.row_error if self._watch else None,
         )
 
+    def status(self) -> Status:
+        """The state at this moment, with the rate and the times of the last few seconds. Any thread may ask."""
+        source, (state, detail) = self.source, self._state
+        if state == "live" and (outage := source.outage()):
+            state, detail = "lost", outage
+        fps, times = self._meter.recent(source.steady_since) if state == "live" else (0.0, None)
+        stages = ("capture",) * source.live + ("model",) * (self._model is not None) + ("output",)
+        files = " and ".join(file.name for file in self.rectifier.files)
+        return Status(
+            state=state,
+            detail=source.trouble or detail if state == "starting" else detail,
+            fps=fps,
+            frames=self._meter.frames,
+            dropped=self._dropped(),
+            unpaired=source.pairer.dropped,
+            reconnects=source.reconnects,
+            age_s=self._meter.age(),
+            latency_ms=times.latency if times and source.live else None,
+            skew_ms=times.skew if times else None,
+            stage_ms={stage: getattr(times, stage) for stage in stages} if times else {},
+            rig=self._watch.verdict if self._watch else UNCHECKED,
+            source=source.name,
+            live=source.live,
+            rig_name=files or None,
+            model=self._model,
+            backend=self._backend,
+            input_size=self._input_size,
+            output_size=self.newest.pair.size if self.newest else None,
+        )
+
+    def _dropped(self) -> int:
+        if self._state[0] in ("starting", "building"):
+            return 0
+        return self.source.channel.dropped - self._early_drops + self._overlap.results.dropped
+
+    def _end(self, state: State, detail: str) -> None:
+        if self._state[0] != "failed" and (state == "failed" or self._state[0] != "ended"):
+            self._state = state, detail
+
     def close(self) -> None:
-        self._results.end()
-        self.source.close()
-        if self._worker.is_alive():
-            self._worker.join()  # the runner must not be freed in the middle of a frame
-        if self._runner:
-            self._runner.close()
+        """Release the cameras and the model. A second call does nothing."""
+        self.__exit__(None, None)
 
     def __enter__(self) -> Stream:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
+        self._end(*ending(error))
+        with self.owned:
+            self._overlap.close()
+
+
+def _untouched(pair: StereoPair) -> Wait:
+    return lambda: pair

@@ -9,7 +9,7 @@ import pytest
 
 from diffssr import DiffssrError, Frame, StereoPair
 from diffssr.live.preview import Preview
-from diffssr.live.stream import Summary
+from diffssr.live.status import Summary
 
 SUMMARY = Summary("a <b>backend", 9, 3, 0, 0, 29.96, 41.0, 60.0, 2.0, 4.0, None)
 

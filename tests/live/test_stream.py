@@ -9,14 +9,11 @@ from itertools import count, islice
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from diffssr import Capture, DiffssrError, Runner, StereoPair, open_stream, run_stream
 from diffssr.core.errors import redacted
 from diffssr.core.pair import Size
 from diffssr.live import cameras, gstreamer, sources
-from diffssr.live.pairing import Pairer
 from tests.support import making
 
 
@@ -82,28 +79,6 @@ def test_a_slow_model_gets_the_newest_pair_and_the_eyes_stay_together(usb):
     assert frames[0].pair.left[0, 0, [0, 2]].tolist() == [0, 255]
     assert summary.latency_ms_p50 < 500 and min(np.diff([frame.sequence for frame in frames])) > 2
     assert summary.dropped >= frames[-1].sequence - frames[0].sequence - 7
-
-
-@given(
-    st.floats(0, 0.033),
-    st.floats(-0.003, 0.003),
-    st.sampled_from([0.005, 0.017]),
-    st.sets(st.integers(0, 599), max_size=30),
-)
-def test_drifting_clocks_pair_within_the_skew_and_the_rest_is_counted(offset, drift, most, lost):
-    left = [i / 30 for i in range(600)]
-    right = [offset + i / 30 * (1 + drift) for i in range(600) if i not in lost]
-    arriving, pairs = Pairer(most), []
-    for at, eye in sorted([(t, 0) for t in left] + [(t, 1) for t in right]):
-        arriving.add(eye, None, at)
-        pairs += arriving.pairs()
-    recorded = Pairer(most)
-    merged = list(recorded.merge(*(iter([(None, t) for t in eye]) for eye in (left, right))))
-    possible = sum(abs(t - min(round(t * 30), 599) / 30) <= most for t in right)
-    for found in (pairs, merged):
-        assert all(abs(a[1] - b[1]) <= most for a, b in found) and len(found) >= possible - 3
-        assert len({a for a, _ in found}) == len({b for _, b in found}) == len(found)
-    assert 2 * len(merged) + recorded.dropped == len(left) + len(right)
 
 
 def test_a_dropped_camera_is_reconnected(usb, caplog):
