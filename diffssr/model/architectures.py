@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from diffssr.model.compact import CompactNet
+from diffssr.model.nafssr import NafssrNet
 from diffssr.model.network import Config, Network
 from diffssr.model.paper import PaperNet
 
-ARCHITECTURES: tuple[type[Network], ...] = (CompactNet, PaperNet)
+ARCHITECTURES: tuple[type[Network], ...] = (CompactNet, PaperNet, NafssrNet)
 
 
 def architecture_of(config: Config) -> type[Network]:

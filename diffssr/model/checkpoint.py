@@ -52,8 +52,8 @@ def load(model: PathLike, strip: int | None = None) -> Checkpoint:
         network = _filled(with_strip(config, strip), state)
     except (KeyError, ValueError, RuntimeError) as error:
         raise DiffssrError(
-            f"{path} is not a DIFFSSR checkpoint: its tensors do not fit ({' '.join(str(error).split())[:200]}). "
-            "Give one made by `diffssr train`, or one in the authors' layout."
+            f"{path} is not a DIFFSSR checkpoint, nor a NAFSSR one: {' '.join(str(error).split())[:200]}. "
+            "For another architecture, give FILE.py:NAME, a function that returns the network with these weights."
         ) from error
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise DiffssrError(f"{path} holds weights that are not finite. Use an earlier checkpoint.")
@@ -74,7 +74,9 @@ def untrained(preset: str, strip: int | None = None) -> Checkpoint:
         for parameter in network.parameters():
             if not parameter.any():  # a simplifier would drop a branch that is scaled by zero, and its cost
                 parameter.normal_(std=0.02)
-    return Checkpoint(network, Origin(preset, _fingerprint(network), network.config.strip, untrained=True))
+    return Checkpoint(
+        network, Origin(preset, _fingerprint(network), getattr(network.config, "strip", 0), untrained=True)
+    )
 
 
 def save(path: PathLike, network: Network, history: tuple[dict[str, Any], ...] = ()) -> None:
@@ -130,7 +132,7 @@ def _read_pickle(path: Path) -> tuple[dict[str, Tensor], str]:
         ) from error
     state = stored.get("params_ema", stored.get("params", stored)) if isinstance(stored, dict) else None
     if not isinstance(state, dict) or not all(isinstance(k, str) and isinstance(v, Tensor) for k, v in state.items()):
-        raise DiffssrError(f"{path} holds no state_dict, bare or under `params_ema` or `params`. Is it a DIFFSSR file?")
+        raise DiffssrError(f"{path} holds no state_dict, bare or under `params_ema` or `params`. Is it a checkpoint?")
     return state, ""
 
 

@@ -1,13 +1,16 @@
-"""The weights behind a name or a graph. Importing this needs no torch."""
+"""The weights behind a model argument or a graph. Importing this needs no torch."""
 
 from __future__ import annotations
 
 import importlib.util
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from diffssr.core.errors import DiffssrError, needs_host
-from diffssr.core.files import PathLike
-from diffssr.formats.artifacts import Kind, kind_of
+from diffssr.core.files import sha256
+from diffssr.formats import shipped
+from diffssr.formats.artifacts import Foreign, Kind, Model, is_foreign, kind_of, name_of
+from diffssr.formats.bundle import read_bundle
 from diffssr.formats.graph import Origin
 
 if TYPE_CHECKING:
@@ -15,31 +18,56 @@ if TYPE_CHECKING:
 
 
 def has_host() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("torch", "onnx", "onnxsim", "onnxruntime", "safetensors"))
+    return all(importlib.util.find_spec(name) for name in ("torch", "onnxsim", "safetensors"))
 
 
-def open_weights(model: PathLike, job: str, strip: int | None = None) -> Checkpoint:
+def open_weights(model: Model, job: str, strip: int | None = None) -> Checkpoint:
+    """Anything of `Kind.WEIGHTS`, ready for inference. FILE.py:NAME is run: call this only on what the user named."""
     if kind_of(model) is not Kind.WEIGHTS:
         raise DiffssrError(
-            f"{job} needs a network's weights, and {model} is none. Give a shipped name or a checkpoint."
+            f"{job} needs a network's weights, and {model} is none. Give a shipped name, a checkpoint or FILE.py:NAME."
         )
     with needs_host(job):
-        from diffssr.model import checkpoint
-    return checkpoint.load(model, strip)
+        from diffssr.model import checkpoint, foreign
+    if not is_foreign(model):
+        return checkpoint.load(str(model), strip)
+    if strip is not None:
+        raise DiffssrError(f"--strip sets DIFFSSR's SSCAM, and does not apply to {name_of(model)}. Leave it out.")
+    return foreign.load(model if isinstance(model, Foreign) else Foreign(model))
+
+
+def open_like(model: Model, origin: Origin, strip: int | None = None) -> Checkpoint:
+    """Weights to compare a graph with. What the user does not set is as it was when the graph was made."""
+    if not is_foreign(model):
+        strip = (origin.strip or None) if strip is None else strip
+    elif origin.convention and not isinstance(model, Foreign):
+        model = Foreign(model, **origin.convention)
+    return open_weights(model, "Comparing with PyTorch", strip)
 
 
 def original_weights(origin: Origin) -> Checkpoint | None:
-    """The weights that a graph was made from, if they are still here and unchanged."""
+    """The weights that a graph was made from, if they are still here and unchanged. It never runs a user's code."""
     if not has_host():
         return None
     from diffssr.model import checkpoint
 
     try:
-        weights = (
-            checkpoint.untrained(origin.model, origin.strip)
-            if origin.untrained
-            else checkpoint.load(origin.model, origin.strip)
-        )
+        if origin.untrained:
+            weights = checkpoint.untrained(origin.model, origin.strip or None)
+        elif Path(origin.model).suffix.lower() == ".onnx":
+            weights = open_like(origin.model, origin)
+        else:
+            weights = checkpoint.load(origin.model, origin.strip or None)
     except DiffssrError:
         return None
     return weights if weights.origin.fingerprint == origin.fingerprint else None
+
+
+def identity(model: Model) -> str:
+    """Changes whenever the model does."""
+    kind, name = kind_of(model), name_of(model)
+    if is_foreign(model):
+        return open_weights(model, f"Running {name}").origin.fingerprint
+    if kind is Kind.BICUBIC or not (path := shipped.checkpoints().get(name, Path(name))).exists():
+        return name
+    return repr(read_bundle(path).hashes) if kind is Kind.BUNDLE else sha256(path)

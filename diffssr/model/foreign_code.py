@@ -1,0 +1,68 @@
+"""A user's own module: from their file, or copied from the one that they passed."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import traceback
+import types
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from diffssr.core.errors import DiffssrError
+
+LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+
+
+def from_file(path: Path, name: str) -> nn.Module:
+    """Run the file as an import would, with its folder on the path, and call `name`."""
+    path = path.resolve()
+    if str(path.parent) not in sys.path:  # it stays there, as their `forward` may import too
+        sys.path.insert(0, str(path.parent))
+    module = types.ModuleType(f"_diffssr_user_{path.stem}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    try:
+        with redirect_stdout(sys.stderr):  # standard output is for --json
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+            found = getattr(module, name, None)
+            network = found() if callable(found) and not isinstance(found, nn.Module) else found
+    except (Exception, SystemExit) as error:
+        raise DiffssrError(
+            f"{path.name}:{name} failed with {explained(error)}. Mend that: {name}() is called with no arguments."
+        ) from error
+    if found is None:
+        own = [k for k, v in vars(module).items() if callable(v) and getattr(v, "__module__", "") == module.__name__]
+        raise DiffssrError(f"{path} has no {name}. Name a function that returns the network. It has: {own}.")
+    if not isinstance(network, nn.Module):
+        raise DiffssrError(f"{path.name}:{name} gave a {type(network).__name__}. Make it return an nn.Module.")
+    return _for_inference(network)
+
+
+def copied(module: object) -> nn.Module:
+    if not isinstance(module, nn.Module):
+        raise DiffssrError(f"A {type(module).__name__} is not a model. Give a name, a path or an nn.Module.")
+    # Torch does not copy a tensor that was computed from parameters, such as weight_norm's.
+    tensors = (value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor))
+    try:
+        return _for_inference(copy.deepcopy(module, {id(t): t.detach().clone() for t in tensors if not t.is_leaf}))
+    except Exception as error:
+        raise DiffssrError(
+            f"{type(module).__name__} cannot be copied: {explained(error)}. Give it as FILE.py:NAME."
+        ) from error
+
+
+def explained(error: BaseException) -> str:
+    """An error on one line, with the last place in the user's code that it passed."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(LIBRARIES)]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300].rstrip('.')}{place}"
+
+
+def _for_inference(module: nn.Module) -> nn.Module:
+    if isinstance(module, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
+        module = module.module
+    module.to("cpu").float().requires_grad_(False).eval()
+    return module
