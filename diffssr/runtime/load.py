@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -13,16 +14,22 @@ from diffssr.core.errors import CheckError, DiffssrError, needs_host
 from diffssr.core.files import PathLike, cache_folder, sha256
 from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
+from diffssr.deploy.denoise import check_denoise
 from diffssr.deploy.verify import verify_artifact
 from diffssr.engines import cache, library
 from diffssr.engines.runner import TensorRtRunner, check_fit, read_engine
 from diffssr.formats import shipped
-from diffssr.formats.artifacts import Kind, kind_of, spec_of
+from diffssr.formats.artifacts import Kind, Model, kind_of, spec_of
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.graph import read_graph_spec
+from diffssr.graphs.contract import GraphRunner
 from diffssr.model.weights import has_host, open_weights, original_weights
+from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
 from diffssr.runtime.bicubic import BicubicRunner
-from diffssr.runtime.tiling import MAX_DISPARITY, TiledRunner, tile_size
+from diffssr.runtime.framed import FramedRunner
+from diffssr.runtime.framed import Order as Order
+from diffssr.runtime.opened import OpenModel
+from diffssr.runtime.tiling import MAX_DISPARITY
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
@@ -33,36 +40,71 @@ Backend = Literal["auto", "pytorch", "onnxruntime", "tensorrt"]
 
 
 def load_runner(
-    model: PathLike = shipped.DEFAULT_MODEL,
+    model: Model = shipped.DEFAULT_MODEL,
     *,
     backend: Backend = "auto",
-    size: str | tuple[int, int] | None = None,
+    size: SizeLike | None = None,
     strip: int | None = None,
     variant: str | None = None,
     max_disparity: int = MAX_DISPARITY,
-) -> Runner:
-    """Open a shipped name, a checkpoint, an .onnx, an .engine or a bundle. The result takes pairs of any size.
+    rig: RigFiles = (),
+    rectify: Order = "after",
+    roi: RoiLike | None = None,
+    denoise: float | None = None,
+) -> FramedRunner:
+    """Open a model as a Runner that takes pairs of any size. A grey pair stays grey.
 
-    Weights run in PyTorch; with `size`, the size that most pairs will have, they are exported and run as a graph.
-    `variant` names one of a bundle's graphs, which then fails rather than falls back.
+    Args:
+        model: A shipped name, a checkpoint, `FILE.py:NAME`, an `nn.Module`, an .onnx, an .engine or a bundle.
+        backend: What runs it. `auto` takes TensorRT for a graph where it can, and says so where it cannot.
+        size: The size that most pairs will have, before any rig. Weights then run as a graph and not in PyTorch,
+            and its engine is built and checked before this returns.
+        strip: SSCAM's strip height, which the authors' files do not record.
+        variant: `int8`, `fp16` or `unfused`: the graph to use, which then fails rather than falls back.
+        max_disparity: The largest disparity, in input pixels. Tiles overlap by it.
+        rig: Rig files or a Rectifier. The runner then takes raw pairs and gives rectified ones.
+        rectify: `after` the network, which then sees the sensor's own pixels, or `before` it.
+        roi: The part of the rectified views to upscale, as `"X,Y,W,H"` or a tuple.
+        denoise: The noise that a camera model removes, as a sigma in levels. By default it is estimated: from
+            each pair in a call, and steadily over the frames that are given to `start`.
     """
-    if backend not in get_args(Backend):
-        raise DiffssrError(f"{backend} is not a backend. Give one of {', '.join(get_args(Backend))}.")
-    kind, path = kind_of(model), Path(model)
+    for value, choices, what in ((backend, Backend, "a backend"), (rectify, Order, "a time to rectify")):
+        if value not in get_args(choices):
+            raise DiffssrError(f"{value} is not {what}. Give one of {', '.join(get_args(choices))}.")
+    if max_disparity < 0:
+        raise DiffssrError("--max-disparity cannot be negative. Give the largest disparity in input pixels.")
+    rectifier, raw = Rectifier.of(rig).framed(roi), None if size is None else Size.of(size)
+    if rectify == "before" and not rectifier.has_rig:
+        raise DiffssrError("--rectify says when a rig is applied, and there is none. Give --rig, or leave it out.")
+    if raw:
+        rectifier.size_for(raw)  # a rig or a region that does not fit is refused before anything is built
+    opened = _open(model, backend, strip, variant, as_graph=raw is not None)
+    with ExitStack() as unless_ready:
+        runner = unless_ready.enter_context(FramedRunner(opened, rectifier, rectify, denoise, max_disparity))
+        check_denoise(denoise, takes_noise=opened.takes_noise, baked=opened.denoise)
+        if raw and (passes := runner.passes(raw)) > 1:
+            log.info("A pair of %s goes through in %d tiles.", raw, passes)
+        unless_ready.pop_all()
+    return runner
+
+
+def _open(model: Model, backend: Backend, strip: int | None, variant: str | None, *, as_graph: bool) -> OpenModel:
+    kind, path = kind_of(model), Path(str(model))
     if variant and (backend == "pytorch" or kind is Kind.BICUBIC):
         raise DiffssrError(f"Only a graph can be {variant}, and this would not run one. Leave out --precision.")
     if kind is Kind.BICUBIC:
-        return BicubicRunner(shipped.BICUBIC[str(model)])
+        scale = shipped.BICUBIC[str(model)]
+        return OpenModel(lambda *_: BicubicRunner(scale), scale, "bicubic", None)
     if kind is Kind.WEIGHTS:
-        return _from_weights(model, backend, None if size is None else Size.of(size), strip, variant, max_disparity)
+        return _from_weights(model, backend, strip, variant, as_graph=as_graph)
     if strip is not None or backend == "pytorch" or (kind is Kind.ENGINE and backend == "onnxruntime"):
         raise DiffssrError(f"{model} is already exported, so its --strip and --backend are set. Give its checkpoint.")
     if kind is Kind.BUNDLE:
-        return TiledRunner(_bundle(path, backend, variant), max_disparity)
+        return OpenModel.of_graph(_bundle(path, backend, variant))
     spec = spec_of(path)
     if variant not in (None, actual := spec.precision if spec.fused else "unfused"):
         raise DiffssrError(f"{model} is {actual}, not {variant}. Give a bundle that has that graph.")
-    return TiledRunner(_engine(path) if kind is Kind.ENGINE else _graph(path, backend), max_disparity)
+    return OpenModel.of_graph(_engine(path) if kind is Kind.ENGINE else _graph(path, backend))
 
 
 def fixed_sizes(model: PathLike) -> list[Size]:
@@ -84,7 +126,7 @@ def _on_gpu(backend: Backend) -> bool:
     return backend != "onnxruntime"
 
 
-def _engine(path: Path) -> Runner:
+def _engine(path: Path) -> GraphRunner:
     info = read_engine(path)
     info.graph.refuse_untrained()
     if info.status == "failed":
@@ -95,7 +137,7 @@ def _engine(path: Path) -> Runner:
     return TensorRtRunner(path)
 
 
-def _graph(path: Path, backend: Backend) -> Runner:
+def _graph(path: Path, backend: Backend) -> GraphRunner:
     read_graph_spec(path).refuse_untrained()
     if _on_gpu(backend):
         return _engine(_built_and_checked(path))
@@ -113,7 +155,7 @@ def _built_and_checked(graph: Path) -> Path:
     return path
 
 
-def _bundle(folder: Path, backend: Backend, variant: str | None) -> Runner:
+def _bundle(folder: Path, backend: Backend, variant: str | None) -> GraphRunner:
     bundle = read_bundle(folder)
     if _on_gpu(backend):
         return TensorRtRunner(cache.best_engine(bundle, variant).path)
@@ -121,24 +163,30 @@ def _bundle(folder: Path, backend: Backend, variant: str | None) -> Runner:
 
 
 def _from_weights(
-    model: PathLike, backend: Backend, size: Size | None, strip: int | None, variant: str | None, max_disparity: int
-) -> Runner:
+    model: Model, backend: Backend, strip: int | None, variant: str | None, *, as_graph: bool
+) -> OpenModel:
     ready = shipped.bundles(str(model)) if strip is None and backend != "pytorch" else {}
-    if size in ready:
-        return TiledRunner(_bundle(ready[size], backend, variant), max_disparity)
     if ready and not has_host():
-        return TiledRunner(_bundle(ready[max(ready, key=math.prod)], backend, variant), max_disparity)
+        return OpenModel.of_graph(_bundle(ready[max(ready, key=math.prod)], backend, variant))
     weights = open_weights(model, f"Running {model}", strip)
     from diffssr.model.runner import TorchRunner, sees_gpu
 
-    largest = weights.network.largest_tile
+    network = weights.network
+    facts = network.config.scale, backend, network.largest_tile
     better_gpu = sees_gpu() and library.why_no_engine() is not None
-    if backend == "pytorch" or (backend == "auto" and variant is None and (size is None or better_gpu)):
+    if backend == "pytorch" or (backend == "auto" and variant is None and (not as_graph or better_gpu)):
         if not sees_gpu():
             log.warning("Running PyTorch on the CPU, as it sees no GPU.")
-        return TiledRunner(TorchRunner(weights.network), max_disparity, largest)
-    tile = tile_size(size, largest, max_disparity) if size else Size(640, largest.height)
-    return TiledRunner(_exported(weights, tile, backend, variant), max_disparity)
+        facts = network.config.scale, TorchRunner(network).backend, network.largest_tile
+        return OpenModel(lambda *_: TorchRunner(network), *facts, network.takes_grids, network.takes_noise)
+
+    def make(size: Size, _: bool) -> Runner:
+        return _bundle(ready[size], backend, variant) if size in ready else _exported(weights, size, backend, variant)
+
+    opened = OpenModel(make, *facts, sizes=1)
+    if not as_graph:
+        opened.at(Size(640, network.largest_tile.height), grids=False)
+    return opened
 
 
 def _exported(weights: Checkpoint, size: Size, backend: Backend, variant: str | None) -> Runner:

@@ -9,17 +9,32 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from diffssr.core.errors import DiffssrError
-from diffssr.core.pair import Size, StereoPair
+from diffssr.core.pair import Pixels, Size, StereoPair
 from diffssr.core.runner import Runner
 
 MAX_DISPARITY = 96
 MARGIN = 8  # what a tile's border spoils
 GRID = 16  # tiles start on it, so that their windows and strips lie where the whole picture's do
+
+
+class Tile(NamedTuple):
+    """Where a tile starts, and the rows and each view's columns that it gives to the picture."""
+
+    x: int
+    y: int
+    rows: slice
+    columns: tuple[slice, slice]
+
+    def paste(self, result: StereoPair, output: Pixels, scale: int) -> None:
+        for whole, view, kept in zip(output, (result.left, result.right), self.columns, strict=True):
+            part = view[_scaled(self.rows, self.y, scale), _scaled(kept, self.x, scale)]
+            whole[_scaled(self.rows, 0, scale), _scaled(kept, 0, scale)] = part
 
 
 def _starts(length: int, tile: int, max_disparity: int) -> list[int]:
@@ -42,7 +57,7 @@ def spans(length: int, tile: int, max_disparity: int = 0) -> list[tuple[int, sli
     return [(start, slice(a[0], b[0]), slice(a[1], b[1])) for start, (a, b) in zip(starts, pairwise(cuts), strict=True)]
 
 
-def _even_tile(length: int, most: int, max_disparity: int) -> int:
+def even_tile(length: int, most: int, max_disparity: int) -> int:
     """The smallest tile that needs no more tiles than `most` does."""
     count = len(_starts(length, most, max_disparity))
     return bisect_left(range(most), True, 1, key=lambda tile: len(_starts(length, tile, max_disparity)) <= count)
@@ -50,33 +65,41 @@ def _even_tile(length: int, most: int, max_disparity: int) -> int:
 
 def tile_size(size: Size, largest: Size, max_disparity: int) -> Size:
     """Equal tiles for a picture, none wider than `largest` or with more pixels."""
-    width = _even_tile(size.width, largest.width, max_disparity)
-    return Size(width, _even_tile(size.height, math.prod(largest) // width, 0))
+    width = even_tile(size.width, largest.width, max_disparity)
+    return Size(width, even_tile(size.height, math.prod(largest) // width, 0))
+
+
+def tiles(size: Size, tile: Size, max_disparity: int) -> list[Tile]:
+    return [
+        Tile(x, y, rows, (left, right))
+        for y, rows, _ in spans(size.height, tile.height)
+        for x, left, right in spans(size.width, tile.width, max_disparity)
+    ]
 
 
 class TiledRunner(Runner):
     """Wraps a runner of a fixed size, or one of any size that should never get more pixels than `largest` has."""
 
     def __init__(self, inner: Runner, max_disparity: int = MAX_DISPARITY, largest: Size | None = None) -> None:
-        if max_disparity < 0:
-            raise DiffssrError("--max-disparity cannot be negative. Give the largest disparity in input pixels.")
         self.inner, self._max_disparity, self._largest = inner, max_disparity, largest
         self.scale, self.size, self.backend = inner.scale, None, inner.backend
 
+    def tile_for(self, size: Size) -> Size:
+        return self.inner.size or (tile_size(size, self._largest, self._max_disparity) if self._largest else size)
+
     def __call__(self, pair: StereoPair) -> StereoPair:
-        (width, height), s = pair.size, self.scale
-        tile = self.inner.size or tile_size(pair.size, self._largest or pair.size, self._max_disparity)
-        if tile == pair.size:
+        (width, height), size = pair.size, self.tile_for(pair.size)
+        if size == pair.size:
             return self.inner(pair)
-        output = np.empty((2, height * s, width * s, 3), np.uint8)
-        for y, rows, _ in spans(height, tile.height):
-            for x, *columns in spans(width, tile.width, self._max_disparity):
-                part = pair.crop(x, y, *tile)
-                padding = ((0, 0), (0, tile.height - part.size.height), (0, tile.width - part.size.width), (0, 0))
-                result = self.inner(StereoPair(*np.pad(part.stacked(), padding, "symmetric")))
-                for whole, view, kept in zip(output, (result.left, result.right), columns, strict=True):
-                    whole[_scaled(rows, 0, s), _scaled(kept, 0, s)] = view[_scaled(rows, y, s), _scaled(kept, x, s)]
+        output = np.empty((2, height * self.scale, width * self.scale, 3), np.uint8)
+        for tile in tiles(pair.size, size, self._max_disparity):
+            part = pair.crop(tile.x, tile.y, *size)
+            padding = ((0, 0), (0, size.height - part.size.height), (0, size.width - part.size.width), (0, 0))
+            tile.paste(self.inner(StereoPair(*np.pad(part.stacked(), padding, "symmetric"))), output, self.scale)
         return StereoPair(*output)
+
+    def start(self, pair: StereoPair) -> Callable[[], StereoPair]:
+        return self.inner.start(pair) if self.inner.size == pair.size else super().start(pair)
 
     def close(self) -> None:
         self.inner.close()

@@ -1,0 +1,164 @@
+"""A rig as sampling grids, with which a network works on the sensor's own pixels and its result is rectified."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from diffssr.core.pair import Floats, Size, StereoPair
+from diffssr.rig.geometry import Matrix, Rig, RigCamera, intrinsics, scaling
+from diffssr.rig.rectifier import Rectifier
+
+SUPPORT = 2  # raw pixels that bicubic sampling reads around a point
+MULTIPLE = 8  # a network would pad to it, and real pixels serve better
+NEWTON_STEPS = 3
+
+
+class Grids(NamedTuple):
+    """Named as a graph's inputs are."""
+
+    rectify_grid: Floats
+    restore_grid: Floats
+    output_grid: Floats
+
+
+def raw_geometry(rectifier: Rectifier, raw: Size) -> tuple[Rig, Size] | None:
+    """The rig, and the size that raw views have for it. None if the views need no warping.
+
+    A resize that shrinks the result shrinks the raw views as much: it is asked for to save work.
+    """
+    rig = rectifier.rig_for(raw)
+    if rig is None or not rig.warps:
+        return None
+    before = rectifier.roi[2:] if rectifier.roi else rectifier.unframed().size_for(raw)
+    sides = zip(raw, rig.size, before, strict=True)
+    size = Size(*(max(round(side * min(new / old, 1)), 1) for side, new, old in sides))
+    return _seen_through(rig, [scaling(size.width / raw.width, size.height / raw.height)] * 2), size
+
+
+def shrunk_rig(rig: Rig, scale: int) -> Rig:
+    """For raw views that were shrunk by `scale`. Its rectified views are as much smaller, less any odd pixels."""
+    size = Size(*(max(side // scale, 1) for side in rig.size))
+    whole = rig.cropped(0, 0, size.width * scale, size.height * scale)
+    return _seen_through(whole.scaled(size), [scaling(1 / scale, 1 / scale)] * 2)
+
+
+def work_size(rig: Rig, raw: Size) -> Size:
+    """The least size that holds both the rectified views and the part of each raw view that they come from."""
+    needed = np.max([high - low for low, high in (_bounds(camera, rig.size, raw) for camera in rig.cameras)], axis=0)
+    sides = zip(rig.size, needed.tolist(), raw, strict=True)
+    return Size(*(max(own, min(math.ceil(need / MULTIPLE) * MULTIPLE, most)) for own, need, most in sides))
+
+
+@dataclass(frozen=True)
+class Patch:
+    """One pass of a network: a part of each raw view, and the rectified rectangle that it gives.
+
+    Both start at the top left of a picture of `size`, and are mirrored out to fill it.
+    """
+
+    rig: Rig  # its lenses count from the corners
+    corners: tuple[tuple[int, int], ...]  # of each eye's part, in its raw view
+    seen: Size  # of those parts
+    size: Size
+
+    @classmethod
+    def of(cls, rig: Rig, raw: Size, size: Size) -> Patch:
+        """For a rig whose rectified views fit in `size`."""
+        seen, corners = np.minimum(raw, size), []
+        for camera in rig.cameras:
+            low, high = _bounds(camera, rig.size, raw)
+            x, y = ((low + high - seen) // 2).clip(0, raw - seen).tolist()
+            corners.append((x, y))
+        moved = _seen_through(rig, [intrinsics(1, 1, -x, -y) for x, y in corners])
+        return cls(moved, tuple(corners), Size(*seen.tolist()), size)
+
+    def cut(self, pair: StereoPair, scale: int = 1) -> StereoPair:
+        """The network's input from a raw pair, or the same from a pair that is `scale` times as large."""
+        views = []
+        for view, (x, y) in zip((pair.left, pair.right), self.corners, strict=True):
+            part = view[y * scale : (y + self.seen.height) * scale, x * scale : (x + self.seen.width) * scale]
+            views.append(_mirrored(part, self.size, scale))
+        return StereoPair(*views)
+
+    def places(self, scale: int) -> list[Floats]:
+        """For each eye, the (x, y) in the upscaled input of each upscaled rectified pixel."""
+        rig = self.rig.scaled(Size(self.rig.size.width * scale, self.rig.size.height * scale))
+        last = np.array(self.seen, np.float32) * scale - 1
+        cameras = _seen_through(rig, [scaling(scale, scale)] * 2).cameras
+        return [_places(camera, rig.size).clip(0, last) for camera in cameras]
+
+    def grids(self, scale: int) -> Grids:
+        bordered = self.rig.cropped(-1, -1, self.rig.size.width + 2, self.rig.size.height + 2)
+        last = np.array(self.rig.size, np.float32) - 1
+        restore = [(_inverse(_places(c, bordered.size), self.seen) - 1).clip(0, last) for c in bordered.cameras]
+        return Grids(self._grid(self.places(1), 1), self._grid(restore, 1), self._grid(self.places(scale), scale))
+
+    def _grid(self, places: list[Floats], scale: int) -> Floats:
+        sides = np.array(self.size, np.float32) * scale
+        return np.stack([_mirrored((2 * eye + 1) / sides - 1, self.size, scale) for eye in places])
+
+
+def remapped(pair: StereoPair, places: list[Floats], interpolation: int = cv2.INTER_CUBIC) -> StereoPair:
+    """What a graph does with its output grid, on the CPU."""
+    views = zip((pair.left, pair.right), places, strict=True)
+    border = cv2.BORDER_REPLICATE
+    return StereoPair(*(cv2.remap(view, at, None, interpolation, borderMode=border) for view, at in views))  # type: ignore[call-overload]
+
+
+def _seen_through(rig: Rig, changes: list[Matrix]) -> Rig:
+    """The rig of raw views whose pixel coordinates were changed, each eye's by a 3x3 matrix."""
+    left, right = (
+        replace(camera, lens=replace(camera.lens, matrix=change @ camera.lens.matrix))
+        for camera, change in zip(rig.cameras, changes, strict=True)
+    )
+    return replace(rig, left=left, right=right)
+
+
+def _places(camera: RigCamera, size: Size) -> Floats:
+    """[H, W, 2]. A rational lens can have a pole."""
+    return np.nan_to_num(cv2.merge(camera.maps(size)), copy=False, nan=-1, posinf=1e6, neginf=-1e6)
+
+
+def _bounds(camera: RigCamera, size: Size, raw: Size) -> tuple[Matrix, Matrix]:
+    """The corners of the raw pixels that a rectified view reads."""
+    maps = [np.nan_to_num(axis, copy=False) for axis in camera.maps(size)]
+    low, high = (np.array([pick(axis) for axis in maps]).clip(0, np.array(raw) - 1) for pick in (np.min, np.max))
+    return np.maximum(low.astype(int) - SUPPORT, 0), np.minimum(high.astype(int) + SUPPORT + 2, raw)
+
+
+def _mirrored(image: Matrix, size: Size, scale: int) -> Matrix:
+    below, beside = size.height * scale - image.shape[0], size.width * scale - image.shape[1]
+    return np.pad(image, ((0, below), (0, beside), (0, 0)), "symmetric") if below or beside else image
+
+
+def _inverse(places: Floats, raw: Size) -> Floats:
+    """For each raw pixel, where `places` points at it; or for one that it misses, a place on the nearby border.
+
+    The map itself is inverted, so every lens model is served. OpenCV's iteration diverges on wide ones.
+    """
+    height, width, _ = places.shape
+    x, y = np.moveaxis(np.rint(places.clip(-1, max(raw))).astype(np.int32), -1, 0)
+    inside = (x >= 0) & (x < raw.width) & (y >= 0) & (y < raw.height)
+    if not inside.any():
+        return np.zeros((raw.height, raw.width, 2), np.float32)
+    source = np.full(raw[::-1], -1, np.int32)
+    source[y[inside], x[inside]] = np.flatnonzero(inside)
+    # Each raw pixel starts from the nearest one that a rectified pixel fell on.
+    holes = (source < 0).astype(np.uint8)
+    _, nearest = cv2.distanceTransformWithLabels(holes, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
+    start = source[source >= 0][nearest - 1]
+    (b, d), (a, c) = (slope.reshape(-1, 2).T[:, start] for slope in np.gradient(places, axis=(0, 1)))
+    determinant = np.where(np.abs(area := a * d - b * c) > 1e-6, area, np.float32(np.inf))
+    u, v = (start % width).astype(np.float32), (start // width).astype(np.float32)
+    own_x, own_y = np.arange(raw.width, dtype=np.float32), np.arange(raw.height, dtype=np.float32)[:, None]
+    for _ in range(NEWTON_STEPS):
+        at = cv2.remap(places, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        dx, dy = own_x - at[..., 0], own_y - at[..., 1]
+        u = (u + (d * dx - b * dy) / determinant).clip(0, width - 1)
+        v = (v + (a * dy - c * dx) / determinant).clip(0, height - 1)
+    return np.stack([u, v], -1)
