@@ -1,12 +1,13 @@
-"""One camera's connection: CSI and pipelines through GStreamer, USB through V4L2, and URLs through FFmpeg."""
+"""One camera's connection: CSI through Argus, USB and pipelines through OpenCV, and URLs through FFmpeg."""
 
 from __future__ import annotations
 
 import itertools
 import logging
 import re
+import sys
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,8 @@ import numpy as np
 from diffssr.core.errors import DiffssrError, redacted
 from diffssr.core.pair import Pixels, Size
 from diffssr.data.video import frame_pixels
-from diffssr.live import gstreamer
-from diffssr.live.frame import Shot, clock, from_monotonic
+from diffssr.live import argus, gstreamer
+from diffssr.live.frame import SECOND, Shot, clock_ns, from_monotonic_ns
 from diffssr.live.settings import Capture
 
 log = logging.getLogger(__name__)
@@ -43,23 +44,24 @@ def parse(source: str, capture: Capture, *, both_views: bool) -> Camera | None:
     """The camera that a source names, or None for a file or a folder."""
     size = capture.picture_size(both_views=both_views)
     if match := re.fullmatch(r"csi:([0-9]{1,3})", source):
-        size = size or Capture(size=gstreamer.CSI_SIZE, top_bottom=capture.top_bottom).picture_size(
-            both_views=both_views
-        )
+        size = size or replace(capture, size=argus.DEFAULT_SIZE).picture_size(both_views=both_views)
         assert size is not None
-        gstreamer.prepare(pipeline := gstreamer.csi(int(match[1]), capture, size))
-        remedy = "Check the ribbon cable and `sudo systemctl restart nvargus-daemon`."
         turned = Size(*size[::-1]) if capture.flip % 2 else size
-        return Camera(source, partial(_pipeline, pipeline, source, remedy, capture), turned)
+        return Camera(source, argus.Sensor(int(match[1]), capture, size).connect, turned)
     if match := re.fullmatch(r"usb(?::([0-9]{1,3}))?|(/dev/(?:video|v4l/).*)", source):
-        device = match[2] or f"/dev/video{match[1] or 0}"
-        return Camera(device, partial(_usb, device, capture, size), size, capture.flip)
+        # Only Linux has V4L2 and device files. Elsewhere OpenCV knows cameras by number.
+        device = match[2] or (f"/dev/video{match[1] or 0}" if sys.platform == "linux" else int(match[1] or 0))
+        name = device if isinstance(device, str) else source
+        return Camera(name, partial(_usb, device, name, capture, size), size, capture.flip)
     name = redacted(source)
     if re.match(r"[a-zA-Z][a-zA-Z0-9+]*://", source):
         return Camera(name, partial(_url, source, name, capture), size, capture.flip)
     if gstreamer.is_pipeline(source) and not _exists(source):
-        gstreamer.prepare(source)
-        connect = partial(_pipeline, gstreamer.for_capture(source), name, "Try it with gst-launch-1.0.", capture)
+        if argus.ELEMENT in source:
+            connect = partial(argus.shots, source, name, capture.timeout)
+        else:
+            gstreamer.prepare(source)
+            connect = partial(_pipeline, gstreamer.for_capture(source), name, capture)
         live, finite = gstreamer.is_live(source), gstreamer.is_finite(source)
         return Camera(name, connect, size, capture.flip, live, finite, gstreamer.files(source))
     return None
@@ -76,7 +78,7 @@ def _exists(source: str) -> bool:
     return len(source.encode(errors="replace")) < 255 and Path(source).exists()
 
 
-def _pipeline(pipeline: str, name: str, remedy: str, capture: Capture) -> Generator[Shot, None, None]:
+def _pipeline(pipeline: str, name: str, capture: Capture) -> Generator[Shot, None, None]:
     # Before 4.7 OpenCV refuses these, and a hung read ends only with the stream's own timeout.
     timed = tuple(map(int, re.findall(r"\d+", cv2.__version__)[:2])) >= (4, 7)
     limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, round(1e3 * capture.timeout)]
@@ -84,48 +86,50 @@ def _pipeline(pipeline: str, name: str, remedy: str, capture: Capture) -> Genera
     device = cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER, limits if timed else [])
     try:
         if not device.isOpened():
-            raise DiffssrError(f"Cannot open {name}. {remedy}")
+            raise DiffssrError(f"Cannot open {name}. Try it with gst-launch-1.0.")
         if gstreamer.is_live(pipeline):
-            yield from _shots(device, clock)
+            yield from _shots(device, clock_ns)
         else:  # a file arrives as fast as it decodes
             rate = capture.fps or max(device.get(cv2.CAP_PROP_FPS), 0) or 30
-            yield from _shots(device, itertools.count(0.0, 1 / rate).__next__)
+            yield from _shots(device, (round(i * SECOND / rate) for i in itertools.count()).__next__)
     finally:
         device.release()
 
 
-def _usb(path: str, capture: Capture, size: Size | None) -> Generator[Shot, None, None]:
-    device = cv2.VideoCapture(path, cv2.CAP_V4L2)
+def _usb(address: str | int, name: str, capture: Capture, size: Size | None) -> Generator[Shot, None, None]:
+    v4l2 = isinstance(address, str)
+    if capture.exposure_ms and not v4l2:
+        raise DiffssrError("--exposure needs Linux for a USB camera. Set it in the camera's own software.")
+    device = cv2.VideoCapture(address, cv2.CAP_V4L2 if v4l2 else cv2.CAP_ANY)
     try:
         if not device.isOpened():
-            raise DiffssrError(
-                f"Cannot open {path}. Check that it is plugged in and free, and that you are in the `video` group."
-            )
+            allowed = "you are in the `video` group" if v4l2 else "the system's privacy settings let programs use it"
+            raise DiffssrError(f"Cannot open {name}. Check that it is plugged in and free, and that {allowed}.")
         device.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))  # for full rate over USB 2; a ZED declines
         wanted = dict(zip((cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT), size or (), strict=False))
         for key, value in {**wanted, **({cv2.CAP_PROP_FPS: capture.fps} if capture.fps else {})}.items():
             device.set(key, value)
         if capture.fps and abs((fps := device.get(cv2.CAP_PROP_FPS)) - capture.fps) > 0.5:
-            log.warning("%s runs at %g frames a second, not the %g asked for.", path, fps, capture.fps)
+            log.warning("%s runs at %g frames a second, not the %g asked for.", name, fps, capture.fps)
         if capture.exposure_ms and not (
             device.set(cv2.CAP_PROP_AUTO_EXPOSURE, V4L2_MANUAL_EXPOSURE)
             and device.set(cv2.CAP_PROP_EXPOSURE, round(10 * capture.exposure_ms))  # V4L2 counts 0.1 ms
         ):
-            log.warning("%s refused a fixed exposure, and keeps its own.", path)
+            log.warning("%s refused a fixed exposure, and keeps its own.", name)
         if capture.gain is not None and not device.set(cv2.CAP_PROP_GAIN, capture.gain):
-            log.warning("%s refused a fixed gain, and keeps its own.", path)
+            log.warning("%s refused a fixed gain, and keeps its own.", name)
 
-        def stamp() -> float:
+        def stamp() -> int:
             """The driver's own time of capture, where it is on the monotonic clock."""
-            now, driver = clock(), from_monotonic(device.get(cv2.CAP_PROP_POS_MSEC) / 1000)
-            return driver if 0 <= now - driver < 1 else now
+            now, driver = clock_ns(), from_monotonic_ns(round(device.get(cv2.CAP_PROP_POS_MSEC) * 1e6))
+            return driver if 0 <= now - driver < SECOND else now
 
         yield from _shots(device, stamp)
     finally:
         device.release()
 
 
-def _shots(device: Any, stamp: Callable[[], float]) -> Generator[Shot, None, None]:
+def _shots(device: Any, stamp: Callable[[], int]) -> Generator[Shot, None, None]:
     while device.grab():
         time = stamp()
         decoded, image = device.retrieve()
@@ -147,7 +151,7 @@ def _url(url: str, name: str, capture: Capture) -> Generator[Shot, None, None]:
             if not container.streams.video:
                 raise DiffssrError(f"{name} carries no video. Check the URL.")
             for frame in container.decode(video=0):
-                time = clock()
+                time = clock_ns()
                 yield Shot(frame_pixels(frame), time)
     except av.FFmpegError as error:  # whose own text holds the URL
         raise DiffssrError(

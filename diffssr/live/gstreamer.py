@@ -1,20 +1,22 @@
-"""GStreamer pipelines, as OpenCV reads from them and gst-launch writes to them. Only numbers are ever put into one."""
+"""GStreamer pipelines, as text and as processes. Only numbers are ever put into one."""
 
 from __future__ import annotations
 
+import io
+import os
 import re
 import shutil
 import subprocess
-from fractions import Fraction
+import threading
+from collections import deque
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 
 from diffssr.core.errors import DiffssrError, redacted
-from diffssr.core.pair import Size
-from diffssr.live.settings import Capture
 
-CSI_SIZE = Size(640, 360)
 REMEDY = (
     "Run `pip uninstall opencv-python opencv-python-headless`, then use the system's OpenCV (JetPack's, or "
     "`sudo apt install python3-opencv`) from a venv made with --system-site-packages."
@@ -34,9 +36,7 @@ def available() -> bool:
 def prepare(pipeline: str) -> None:
     """Check that OpenCV can read from a pipeline at all."""
     if not available():
-        raise DiffssrError(
-            f"This OpenCV has no GStreamer, which CSI cameras and pipelines need: pip's has none. {REMEDY}"
-        )
+        raise DiffssrError(f"This OpenCV has no GStreamer, which a source pipeline needs: pip's has none. {REMEDY}")
     check_elements(pipeline)  # OpenCV can wait for ever on a pipeline that lacks one
     if redacted(pipeline) != pipeline:  # OpenCV's own warnings would quote the password
         getattr(cv2.utils, "logging", cv2).setLogLevel(0)
@@ -48,7 +48,7 @@ def check_elements(pipeline: str) -> None:
         # By default --exists also wants GStreamer's own version of a plugin, which NVIDIA's do not have.
         command = ["gst-inspect-1.0", "--exists", "--atleast-version=0.0", name]
         if subprocess.run(command, capture_output=True, check=False).returncode:
-            remedy = REMEDIES.get(name, "Check its spelling, or install its plugin.")
+            remedy = REMEDIES.get(name, "Check its spelling, or install its plugin. If it is a path, begin it with ./")
             raise DiffssrError(f"GStreamer has no `{name}` element here. {remedy}")
 
 
@@ -77,29 +77,49 @@ def for_capture(pipeline: str) -> str:
     return pipeline if re.search(r"!\s*appsink\b", pipeline) else f"{pipeline} ! {TO_APPSINK}"
 
 
-def output_command(pipeline: str, size: Size, rate: Fraction) -> list[str]:
-    """Feeds a pipeline RGB frames from standard input. OpenCV's writer would hide a failure, such as a full disk."""
-    stride = 3 * size.width
-    source = (
-        f"fdsrc blocksize={stride * size.height} ! rawvideoparse format=rgb width={size.width} height={size.height} "
-        f"plane-strides=<{stride}> frame-size={stride * size.height} framerate={rate.numerator}/{rate.denominator}"
-    )
-    rest = re.sub(r"^\s*appsrc[^!]*!", "", pipeline)
-    return ["gst-launch-1.0", "--quiet", "--", *re.findall(WORD, f"{source} ! videoconvert ! {rest}")]
+class Launch:
+    """A pipeline in a process of its own. What it prints is kept, and shown to `listen` line by line."""
 
+    def __init__(self, pipeline: str, *options: str, listen: Callable[[str], object] = len, **popen: Any) -> None:
+        if not shutil.which("gst-launch-1.0"):
+            raise DiffssrError(
+                "There is no gst-launch-1.0 to run the pipeline. Run `sudo apt install gstreamer1.0-tools`."
+            )
+        check_elements(pipeline)
+        unbuffered = ["stdbuf", "-oL"] if shutil.which("stdbuf") else []
+        self.process = subprocess.Popen(
+            [*unbuffered, "gst-launch-1.0", "--no-fault", *options, "--", *re.findall(WORD, pipeline)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=os.environ | {"LANGUAGE": "en"},
+            start_new_session=True,  # which keeps Ctrl-C away: we end it ourselves, in good order
+            restore_signals=False,  # with no SIGPIPE it does so too if we are killed
+            **popen,
+        )
+        self._faults: deque[str] = deque(maxlen=20)
+        self._reader = threading.Thread(target=self._read, args=(listen,), daemon=True)
+        self._reader.start()
 
-def csi(sensor: int, capture: Capture, size: Size) -> str:
-    rate = Fraction(capture.fps or 30).limit_denominator(1001)
-    source = f"nvarguscamerasrc sensor-id={sensor:d}"
-    if capture.sensor_mode is not None:
-        source += f" sensor-mode={capture.sensor_mode:d}"
-    if capture.exposure_ms is not None:  # each sensor's own control loop would brighten the two differently
-        nanoseconds = round(capture.exposure_ms * 1e6)
-        source += f' exposuretimerange="{nanoseconds} {nanoseconds}" ispdigitalgainrange="1 1"'
-    if capture.exposure_ms is not None or capture.gain is not None:
-        source += f' gainrange="{capture.gain or 1:g} {capture.gain or 1:g}"'
-    return (
-        f"{source} ! video/x-raw(memory:NVMM),width={size.width},height={size.height},format=NV12,"
-        f"framerate={rate.numerator}/{rate.denominator} ! nvvidconv flip-method={capture.flip:d} ! "
-        f"video/x-raw,format=BGRx ! {TO_APPSINK}"
-    )
+    def _read(self, listen: Callable[[str], object]) -> None:
+        assert self.process.stdout
+        with io.TextIOWrapper(self.process.stdout, errors="replace") as lines:
+            for line in lines:
+                listen(line)
+                if re.match(r"ERROR|WARNING|Error generated|ARGUS_ERROR|\(Argus\) Error", line):
+                    self._faults.append(redacted(line.strip()))
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it ends by itself in that time. If not, it is killed."""
+        try:
+            self.process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        finally:
+            self.process.kill()
+            self.process.wait()
+        return True
+
+    def faults(self) -> list[str]:
+        """Its errors and warnings, once it has ended."""
+        self._reader.join(1)
+        return list(self._faults)

@@ -79,13 +79,16 @@ class Rectifier:
         self._frame(roi, resize)
 
     @classmethod
-    def of(cls, rig: RigFiles, *, baseline_mm: float | None = None) -> Rectifier:
+    def of(cls, rig: RigFiles | Rig, *, baseline_mm: float | None = None) -> Rectifier:
         """Whatever a `rig=` argument holds, as a Rectifier.
 
         Args:
             rig: Rig files, or a Rectifier, which is not changed.
             baseline_mm: As in the constructor.
         """
+        if isinstance(rig, Rig):  # one geometry, whatever the size
+            geometry, rig = rig, cls()
+            rig._read = partial(_fixed, geometry)
         if not isinstance(rig, Rectifier):
             return cls(rig, baseline_mm=baseline_mm)
         if baseline_mm is not None:
@@ -276,6 +279,10 @@ class _Plan(NamedTuple):
     cropped: Rig | None
     framed: Rig | None
     maps: list[tuple[Any, Any]]  # made on first use
+
+
+def _fixed(rig: Rig, _: Size) -> Rig:
+    return rig
 
 
 def _of_matrices(k1: Any, d1: Any, k2: Any, d2: Any, r: Any, t: Any, fisheye: bool, stated: Any, size: Size) -> Rig:

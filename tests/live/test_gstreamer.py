@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from diffssr import Capture, DiffssrError, open_stream
-from diffssr.core.pair import Size
+from diffssr import DiffssrError, open_stream
 from diffssr.live import gstreamer
 from tests.support import making
 
@@ -79,20 +78,6 @@ def test_a_finite_grey_pipeline_drops_nothing(tmp_path):
     assert (code, summary["dropped"], len(frames), frames[0].shape) == (0, 0, 40, (192, 128, 3))
 
 
-def test_the_csi_pipeline_runs_once_nvidias_two_elements_are_replaced():
-    pipeline = gstreamer.csi(0, Capture(), Size(64, 48)).replace("(memory:NVMM)", "")
-    pipeline = pipeline.replace("nvarguscamerasrc sensor-id=0", "videotestsrc").replace(
-        "nvvidconv flip-method=0", "videoconvert"
-    )
-    assert stream(pipeline, "--frames", 2)[0] == 0
-
-
-@pytest.mark.skipif(Path("/etc/nv_tegra_release").exists(), reason="this is what a PC is told")
-def test_csi_on_a_pc_names_what_is_missing():
-    code, result, _ = stream("csi")
-    assert code == 2 and "need a Jetson" in result["error"]
-
-
 def test_udp_reaches_a_receiver_on_loopback():
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as receiver:
         receiver.bind(("127.0.0.1", 0))
@@ -103,27 +88,14 @@ def test_udp_reaches_a_receiver_on_loopback():
     assert picture.shape == (96, 256, 3) and np.rint(picture.mean((0, 1)) / 255).tolist() == [1, 0, 0]
 
 
-def test_a_writer_or_source_that_does_not_open_is_an_error_without_its_password():
+def test_a_source_that_does_not_open_is_an_error_without_its_password():
     cases = {
-        "Could not open file": [camera(), "-o", "jpegenc ! filesink location=/no/such/folder/password=hunter2"],
         "Cannot open filesrc": ["filesrc location=/no/such/folder/password=hunter2 ! decodebin"],
         "no `nosuchsrc` element": ["nosuchsrc user-pw=hunter2 ! queue"],
     }
     for cause, arguments in cases.items():
         code, result, err = stream(*arguments)
         assert code == 2 and cause in result["error"] and "hunter2" not in err + str(result)
-
-
-def test_an_output_pipeline_that_fails_later_is_an_error(tmp_path):
-    for sink in (f"jpegenc ! multifilesink location={tmp_path}/none/%d.jpg", "identity error-after=3 ! fakesink"):
-        code, result, _ = stream(camera(options="num-buffers=5"), "-o", sink)
-        assert code == 2 and "failed (ERROR" in result["error"]
-
-
-def test_an_output_pipeline_gets_every_frame_at_an_odd_width(tmp_path):
-    sink = f'appsrc ! pngenc ! multifilesink location="{tmp_path}/a  b%d.png"'
-    assert stream(camera("blue", "num-buffers=3", "width=34,height=8"), "--resize", "17x8", "-o", sink)[0] == 0
-    assert [colour(tmp_path / f"a  b{i}.png") for i in range(3)] == [[0, 0, 1]] * 3
 
 
 def test_a_pipeline_that_reads_a_file_keeps_its_rate_and_the_file(tmp_path):

@@ -1,0 +1,151 @@
+"""Feeds an output pipeline its pictures, each with its time of capture.
+
+OpenCV's writer would hide a failure such as a full disk, so the pipeline is a process that reads standard input.
+Bare pixels carry no time, so they go as a minimal Matroska stream. FFmpeg's muxer would hold each picture back until
+the next, and GStreamer refuses a block over 15 MB, so that is written here.
+"""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from concurrent import futures
+from contextlib import suppress
+from fractions import Fraction
+
+import numpy as np
+
+from diffssr.core.errors import DiffssrError, redacted
+from diffssr.core.pair import Pixels
+from diffssr.live.frame import SECOND
+from diffssr.live.gstreamer import Launch
+
+# The queue lets pictures wait for a sink that keeps to their times, so that we need not.
+READER = (
+    "fdsrc blocksize=1048576 ! matroskademux ! rawvideoparse use-sink-caps=true ! "
+    "queue max-size-buffers=0 max-size-bytes=0 max-size-time=200000000 ! videoconvert"
+)
+BLOCK_BYTES, OVER_A_PIPE = 2**23, 2**17
+INTERRUPTED_SECONDS = 2  # that a picture may still take after Ctrl-C
+# Matroska's element IDs.
+EBML, DOC_TYPE, SEGMENT, VOID, INFO, TIMESTAMP_SCALE = 0x1A45DFA3, 0x4282, 0x18538067, 0xEC, 0x1549A966, 0x2AD7B1
+TRACKS, TRACK, NUMBER, UID, TYPE, CODEC, DEFAULT_DURATION = 0x1654AE6B, 0xAE, 0xD7, 0x73C5, 0x83, 0x86, 0x23E383
+VIDEO, WIDTH, HEIGHT, FOURCC, CLUSTER, TIMESTAMP, BLOCK = 0xE0, 0xB0, 0xBA, 0x2EB524, 0x1F43B675, 0xE7, 0xA3
+UNKNOWN_LENGTH, KEYFRAME_OF_TRACK_1 = 2**56 - 1, b"\x81\0\0\x80"
+
+
+class Feed:
+    """Use it in a `with` block. A pipeline that takes nothing for `timeout` seconds is an error."""
+
+    def __init__(self, pipeline: str, rate: Fraction, timeout: float) -> None:
+        self._name, self._rate, self._timeout = redacted(pipeline), rate, timeout
+        rest = re.sub(r"^\s*appsrc[^!]*!", "", pipeline)
+        self._launch = Launch(f"{READER} ! {rest}", "--quiet", stdin=subprocess.PIPE)
+        # A write to a pipe cannot time out, so a thread does it.
+        self._thread = futures.ThreadPoolExecutor(1)
+        self._pending = self._thread.submit(self._push, _preamble())
+        self._shape: tuple[int, ...] = ()
+        self._start, self._last = 0, -1
+
+    def __enter__(self) -> Feed:
+        try:
+            # Once it is reading, the first picture is a fresh one, and its start-up does not delay all the others.
+            self._await(max(self._timeout, 10))
+        except BaseException:
+            self._end(0)
+            raise
+        return self
+
+    def write(self, image: Pixels, ns: int) -> None:
+        header = b""
+        if not self._shape:
+            self._shape, self._start, header = image.shape, ns, _tracks(*image.shape[1::-1], self._rate)
+        if image.shape != self._shape:
+            raise DiffssrError("The frames change size, which one pipeline cannot take. Give --resize.")
+        self._last = max(ns - self._start, self._last + 1)
+        self._pending = self._thread.submit(self._push, header, *_cluster(image, self._last))
+        self._await(self._timeout)
+
+    def _push(self, *parts: bytes | memoryview) -> None:
+        assert self._launch.process.stdin
+        self._launch.process.stdin.writelines(parts)
+        self._launch.process.stdin.flush()
+
+    def _await(self, seconds: float) -> None:
+        try:
+            self._pending.result(seconds)
+        except futures.TimeoutError:
+            self._end(0)
+            raise DiffssrError(
+                f"The output {self._name} took no picture for {seconds:g} s, and was stopped. "
+                "Try it with gst-launch-1.0, or raise --timeout."
+            ) from None
+        except OSError:
+            self._end(INTERRUPTED_SECONDS)
+            raise self._failure() from None
+
+    def _end(self, seconds: float) -> bool:
+        """It ends with its input, and so finishes its files. False if it had to be killed."""
+        assert self._launch.process.stdin
+        with suppress(RuntimeError):  # it has been ended before
+            self._thread.submit(self._launch.process.stdin.close)
+        try:
+            return self._launch.wait(seconds)
+        finally:
+            self._thread.shutdown()
+
+    def _failure(self) -> DiffssrError:
+        cause = next(iter(self._launch.faults()), "it stopped")
+        hint = " An Orin Nano has no hardware encoder: use x264enc there." if "nvv4l2" in self._name else ""
+        return DiffssrError(f"The output {self._name} failed ({cause}). Try it with gst-launch-1.0.{hint}")
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        seconds = 0.0
+        try:
+            if self._shape and futures.wait([self._pending], INTERRUPTED_SECONDS).done:
+                seconds = INTERRUPTED_SECONDS if failure else self._timeout
+        finally:
+            ended = self._end(seconds)
+        if failure or not self._shape:
+            return
+        if not ended:
+            raise DiffssrError(
+                f"The output {self._name} had stalled, and was stopped: what it wrote may be incomplete. "
+                "Try it with gst-launch-1.0, or raise --timeout."
+            )
+        if self._launch.process.returncode:
+            raise self._failure()
+
+
+def _preamble() -> bytes:
+    info = _element(INFO, _element(TIMESTAMP_SCALE, 1))  # in nanoseconds
+    header = _element(EBML, _element(DOC_TYPE, b"matroska"))
+    return header + _head(SEGMENT, UNKNOWN_LENGTH) + info + _element(VOID, bytes(OVER_A_PIPE))
+
+
+def _tracks(width: int, height: int, rate: Fraction) -> bytes:
+    video = _element(WIDTH, width) + _element(HEIGHT, height) + _element(FOURCC, b"RGB\x18")
+    fields = {NUMBER: 1, UID: 1, TYPE: 1, DEFAULT_DURATION: round(SECOND / rate)}
+    track = b"".join(map(_element, fields, fields.values())) + _element(CODEC, b"V_UNCOMPRESSED")
+    return _element(TRACKS, _element(TRACK, track + _element(VIDEO, video)))
+
+
+def _cluster(image: Pixels, ns: int) -> list[bytes | memoryview]:
+    rows = np.ascontiguousarray(image).reshape(len(image), -1)
+    if padding := -rows.shape[1] % 4:  # as GStreamer lays rows out
+        rows = np.pad(rows, ((0, 0), (0, padding)))
+    data = rows.reshape(-1).data
+    parts: list[bytes | memoryview] = [_element(TIMESTAMP, ns)]
+    for at in range(0, len(data), BLOCK_BYTES):
+        block = data[at : at + BLOCK_BYTES]
+        parts += [_head(BLOCK, len(KEYFRAME_OF_TRACK_1) + len(block)) + KEYFRAME_OF_TRACK_1, block]
+    return [_head(CLUSTER, sum(map(len, parts))), *parts]
+
+
+def _element(name: int, value: int | bytes) -> bytes:
+    body = value.to_bytes(8, "big") if isinstance(value, int) else value
+    return _head(name, len(body)) + body
+
+
+def _head(name: int, length: int) -> bytes:
+    return name.to_bytes((name.bit_length() + 7) // 8, "big") + (2**56 + length).to_bytes(8, "big")
