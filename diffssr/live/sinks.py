@@ -1,4 +1,4 @@
-"""Where a stream's frames go: a video, numbered images or a GStreamer pipeline."""
+"""Where a stream's frames go: a video, a bag, numbered images or a GStreamer pipeline."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from diffssr.data.video import VIDEO_SUFFIXES, VideoWriter, container_format
 from diffssr.live import gstreamer
 from diffssr.live.feed import Feed
 from diffssr.live.frame import SECOND, Frame
+from diffssr.live.ros_bags import bag_sink, is_bag_sink
 from diffssr.live.sources import Source
 
 log = logging.getLogger(__name__)
@@ -49,14 +50,18 @@ def is_pipeline_sink(output: PathLike) -> bool:
     return bool(chained or re.fullmatch(r"[a-z0-9]+sink( .*=.*)?", output))
 
 
-def open_sink(output: PathLike, source: Source) -> AbstractContextManager[Sink]:
-    """A pipeline, a video if the name has a suffix, or else a folder of images."""
-    if isinstance(output, str) and is_pipeline_sink(output):
+def open_sink(output: PathLike, source: Source, *, keep_topics: bool = False) -> AbstractContextManager[Sink]:
+    """A pipeline, a bag or a video if the name has a suffix, or else a folder of images."""
+    piped = is_pipeline_sink(output)
+    is_bag = is_bag_sink("" if piped else os.fspath(output), source, keep_topics=keep_topics)
+    if isinstance(output, str) and piped:
         for file in gstreamer.files(output):
             refuse_overwrite(file, *source.files)
         return _pipeline(output, source)
     path = Path(output)
     refuse_overwrite(path, *source.files)
+    if is_bag:
+        return _bag(path, source, keep_topics)
     if path.suffix and not path.is_dir():
         container_format(path)
         return _video(path, source)
@@ -115,6 +120,14 @@ def _video(path: Path, source: Source) -> Iterator[Sink]:
                 writer.write(source.capture.layout.join(frame.pair), (frame.left_ns - start) / SECOND)
 
         yield Sink(write, path.with_suffix(".camera_info"))
+
+
+@contextmanager
+def _bag(path: Path, source: Source, keep_topics: bool) -> Iterator[Sink]:
+    with ExitStack() as opened:
+        path = opened.enter_context(_claimed(path)) if source.live else path
+        write = opened.enter_context(bag_sink(path, source, keep_topics=keep_topics))
+        yield Sink(_written(path)(write), path.with_suffix(".camera_info"))
 
 
 @contextmanager

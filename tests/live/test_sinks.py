@@ -60,6 +60,14 @@ def test_recorders_that_start_together_each_get_a_file(tmp_path, caplog):
     assert sinks[2].camera_info == tmp_path / "run-2.camera_info" and "run-2.mp4" in caplog.text
 
 
+def test_a_cameras_bag_never_replaces_an_earlier_one(tmp_path):
+    (tmp_path / "run.mcap").write_text("earlier")
+    with open_sink(tmp_path / "run.mcap", source()) as sink:
+        write(sink, 2)
+    assert (tmp_path / "run.mcap").read_text() == "earlier"
+    assert (tmp_path / "run-1.mcap").read_bytes().startswith(b"\x89MCAP")
+
+
 def test_one_folder_takes_one_recorder_and_none_is_left_without_frames(tmp_path):
     with open_sink(tmp_path / "out", source()), pytest.raises(DiffssrError, match="would mix"):
         open_sink(tmp_path / "out", source()).__enter__()
