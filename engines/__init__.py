@@ -1,1 +1,1 @@
-"""Building, caching, checking and running TensorRT engines. Needs neither torch nor onnx."""
+"""Building, caching, checking and running TensorRT engines. Needs no torch."""

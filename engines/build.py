@@ -18,21 +18,31 @@ def build_engine(
 ) -> tuple[Path, EngineInfo]:
     """Build an engine from an ONNX file, or a bundle's engine ahead of first use. Returns its path and manifest.
 
-    `sm` compiles for a desktop GPU that need not be here. Only a bundle's engine, built for this machine's GPU and
-    without `output`, is also checked; `verify_artifact` checks any other.
+    Only a bundle's engine, built for this machine's GPU and without `output`, is also checked; `verify_artifact`
+    checks any other. A build that failed earlier is tried again at once.
+
+    Args:
+        source: An .onnx that diffssr exported, or a bundle.
+        output: The engine file. By default it goes beside the graph, and a bundle's goes to the cache.
+        sm: Compile for a desktop GPU that need not be here, such as 86. It needs the `rtx` extra.
+        variant: Which of a bundle's graphs: "int8", "fp16" or "unfused". By default the fastest that passes its
+            check, and with `output` or `sm`, "fp16".
     """
     kind = kind_of(source)
     if kind not in (Kind.GRAPH, Kind.BUNDLE):
-        raise DiffssrError(f"An engine is built from an .onnx or a bundle, not {source}. Run `diffssr export` first.")
+        raise DiffssrError(f"{source} is neither a bundle nor a graph that diffssr wrote. Run `diffssr export` on it.")
+    if kind is Kind.BUNDLE and output is None and sm is None:
+        cache.forget_failed_builds(bundle := read_bundle(source))
+        engine = cache.best_engine(bundle, variant)
+        return engine.path, engine.info
     graph = Path(source)
     if kind is Kind.BUNDLE:
         bundle = read_bundle(source)
-        if output is None and sm is None:
-            engine = cache.best_engine(bundle, variant)
-            return engine.path, engine.info
         graph = bundle.graph_path(variant or "fp16")
         refuse_overwrite(output or graph.with_suffix(".engine"), *(bundle.folder / name for name in bundle.hashes))
-    read_graph_spec(graph)  # a bad file is the nearer cause than a missing GPU
+    spec = read_graph_spec(graph)  # a bad file is the nearer cause than a missing GPU
+    if variant not in (None, actual := spec.precision if spec.fused else "unfused"):
+        raise DiffssrError(f"{source} is {actual}, not {variant}. Leave out --precision, or give a bundle.")
     path = graph.with_suffix(".engine") if output is None else Path(output)
     refuse_overwrite(path, graph)
     if path.suffix.lower() not in (".engine", ".plan", ".trt"):

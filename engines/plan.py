@@ -20,6 +20,10 @@ class Plan:
     kernels: list[tuple[str, int]]  # each one's name, and the bytes of its inputs, weights and outputs
     activation_bytes: int
 
+    @property
+    def fused_attention(self) -> int:
+        return self.count(builder.FUSED_ATTENTION)
+
     def count(self, pattern: str) -> int:
         return sum(bool(re.search(pattern, name)) for name, _ in self.kernels)
 

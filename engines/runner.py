@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import logging
-import math
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,16 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from diffssr.core.errors import CheckError, DiffssrError
+from diffssr.core.errors import DiffssrError
 from diffssr.core.files import sha256
+from diffssr.core.pair import StereoPair
 from diffssr.engines import cuda, library
 from diffssr.engines.cuda import call
-from diffssr.formats.engine import EngineInfo
+from diffssr.engines.slot import CLOSED, Slot, Streams, device_memory
+from diffssr.evaluation.timing import timed_overlapped
+from diffssr.formats.engine import EngineInfo, Memory
 from diffssr.formats.graph import INPUT, OUTPUT
-from diffssr.formats.inputs import Inputs
+from diffssr.formats.inputs import NOISE, Inputs
 from diffssr.graphs.contract import GraphRunner
 
 log = logging.getLogger(__name__)
@@ -41,132 +46,157 @@ def check_fit(path: Path, info: EngineInfo) -> None:
     built = info.target
     if built.library not in (library.PLAIN, library.RTX) or not library.installed(built.library):
         raise DiffssrError(f"{path} was built for {built}, which is not installed. {REBUILD}")
-    if cuda.find_gpu() is None:
-        raise DiffssrError(f"{path} was built for {built}, and there is no GPU here. Give its .onnx to run on the CPU.")
+    try:
+        cuda.first_gpu()
+    except cuda.NoGpuError as error:
+        remedy = error.remedy or "With no GPU, give its .onnx, which runs on the CPU."
+        raise DiffssrError(f"{path} was built for {built}, and {error.cause}. {remedy}") from None
     here = library.local_target(built.library)
     if (built.version, built.platform, built.sm) != (here.version, here.platform, here.sm):
         raise DiffssrError(f"{path} was built for {built}, and this is {here}. {REBUILD}")
 
 
 class TensorRtRunner(GraphRunner):
-    """One call at a time, from any thread. It waits without the GIL, so other threads capture and encode meanwhile."""
+    """Two pairs may be under way, from any threads. It waits without the GIL, so others capture and encode meanwhile.
 
-    def __init__(self, path: Path) -> None:
+    `memory` is by default the faster way on a Jetson, and copies elsewhere.
+    """
+
+    def __init__(self, path: Path, memory: Memory | None = None) -> None:
         info = read_engine(path)
         check_fit(path, info)
         super().__init__(info.graph, f"{info.target.library.replace('_', '-')}-{info.graph.precision}")
+        self.memory: Memory = memory or info.memory or _faster_memory(path, info)
         self._cuda: cuda.PrimaryContext | None = cuda.PrimaryContext()
-        self._owned = ExitStack()
+        self._lock, self._owned = threading.Lock(), ExitStack()
         try:
-            with self._cuda.current():
-                self._open(path, info)
+            with self._using() as context:
+                self._open(path, info, context)
         except BaseException:
             self.close()
             raise
 
-    def _open(self, path: Path, info: EngineInfo) -> None:
-        trt = importlib.import_module(info.target.library)
-        self._owned.callback(self._drop_engine)
+    def launch(self, tensor: NDArray[Any]) -> Callable[[], NDArray[Any]]:
+        """With two pairs under way already, this first waits for the older, and keeps its result for its caller."""
+        self._require(INPUT, tensor)
+        with self._using():
+            flight = self._slots[0].submit({INPUT: tensor, **self._noise})
+            self._slots.reverse()
+        return flight.wait
+
+    def infer(self, tensor: NDArray[Any]) -> NDArray[Any]:
+        return self.launch(tensor)()
+
+    def bind(self, inputs: Inputs) -> None:
+        """Pairs under way keep the old values. The noise level travels with each pair; grids wait for the GPU."""
+        for name, tensor in inputs.items():
+            self._require(name, tensor)
+        with self._using():
+            self._set(inputs)
+
+    def rerun(self) -> None:
+        """Compute again on what the GPU holds, to time it with no copies."""
+        with self._using():
+            self._slots[-1].rerun()
+
+    def close(self) -> None:
+        with self._lock:
+            context, self._cuda = self._cuda, None
+            if context is not None:
+                try:
+                    with context.current():
+                        self._owned.close()
+                finally:
+                    context.release()
+
+    @contextmanager
+    def _using(self) -> Iterator[cuda.PrimaryContext]:
+        with self._lock:
+            if self._cuda is None:
+                raise DiffssrError(CLOSED)
+            with self._cuda.current():
+                yield self._cuda
+
+    def _open(self, path: Path, info: EngineInfo, context: cuda.PrimaryContext) -> None:
+        trt, owned = importlib.import_module(info.target.library), self._owned
+        unloadable = f"TensorRT cannot load {path}, built for {info.target}; its reason is above. {REBUILD}"
+        owned.callback(self._drop_engine)
         self._logger = trt.Logger(trt.Logger.ERROR)
         # Not Polygraphy's loader: that lets an engine file run host code.
         self._runtime = trt.Runtime(self._logger)
         self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
-        self._execution = self._engine and self._engine.create_execution_context()
-        if not self._execution:
-            raise DiffssrError(f"TensorRT cannot load {path}, built for {info.target}; its reason is above. {REBUILD}")
-        self._stream = call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._owned.callback(call, "cuStreamDestroy", self._stream)
-        self._input, self._device_input = self._buffers(trt, INPUT, self.spec.shape())
-        self._output, self._device_output = self._buffers(trt, OUTPUT, self.spec.shape(self.scale))
-        self._input.fill(0)
-        self._upload()
-        self._enqueue()  # TensorRT finishes setting up in its first run, which must not be captured
-        call("cuStreamSynchronize", self._stream)
-        self._graph = self._capture()
-
-    def _buffers(self, trt: Any, name: str, shape: tuple[int, ...]) -> tuple[NDArray[Any], Any]:
-        """A pinned array, and device memory bound to the engine's tensor."""
-        dtype, kind = (
-            (np.dtype(np.uint8), trt.uint8) if self.spec.io == "uint8" else (np.dtype(np.float32), trt.float32)
-        )
-        if tuple(self._engine.get_tensor_shape(name)) != shape or self._engine.get_tensor_dtype(name) != kind:
-            raise DiffssrError(f"The engine's `{name}` is not {dtype} {list(shape)}, as its manifest says. {REBUILD}")
-        size = math.prod(shape) * dtype.itemsize
-        host = call("cuMemAllocHost", size)
-        self._owned.callback(call, "cuMemFreeHost", host)
-        device = call("cuMemAlloc", size)  # aligned to 256 bytes, as TensorRT requires
-        self._owned.callback(call, "cuMemFree", device)
-        if not self._execution.set_tensor_address(name, int(device)):
-            raise DiffssrError(f"TensorRT refused the address of `{name}`. {REBUILD}")
-        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(host))).view(dtype).reshape(shape), device
-
-    def _capture(self) -> Any:
-        """The engine's kernels as one CUDA graph, or None if they cannot be captured."""
-        # Thread-local, so that the user's other threads may go on calling CUDA.
-        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        try:
-            with ExitStack() as recorded:
-                call("cuStreamBeginCapture", self._stream, mode)
-                try:
-                    self._enqueue()
-                finally:
-                    graph = call("cuStreamEndCapture", self._stream)
-                    recorded.callback(call, "cuGraphDestroy", graph)
-                executable = call("cuGraphInstantiate", graph, 0)
-        except DiffssrError as error:
-            log.info("No CUDA graph, so kernels are launched one by one: %s", error)
-            return None
-        self._owned.callback(call, "cuGraphExecDestroy", executable)
-        return executable
-
-    def _upload(self) -> None:
-        call("cuMemcpyHtoDAsync", self._device_input, self._input.ctypes.data, self._input.nbytes, self._stream)
-
-    def _enqueue(self) -> None:
-        if not self._execution.execute_async_v3(int(self._stream)):
-            raise CheckError(f"TensorRT could not run the engine; its reason is above. {REBUILD}")
-
-    def run(self, *, copies: bool = True) -> None:
-        """Run on the pinned input. Without `copies`, on whatever the device already holds, for timing."""
-        if self._cuda is None:
-            raise DiffssrError("This runner is closed. Open the model again.")
-        with self._cuda.current():
-            if copies:
-                self._upload()
-            if self._graph is None:
-                self._enqueue()
-            else:
-                call("cuGraphLaunch", self._graph, self._stream)
-            if copies:
-                call(
-                    "cuMemcpyDtoHAsync",
-                    self._output.ctypes.data,
-                    self._device_output,
-                    self._output.nbytes,
-                    self._stream,
+        if not self._engine:
+            raise DiffssrError(unloadable)
+        dtype, extras = np.uint8 if self.spec.io == "uint8" else np.float32, self.spec.default_inputs()
+        views = {INPUT: np.zeros(self.spec.shape(), dtype), OUTPUT: np.zeros(self.spec.shape(self.scale), dtype)}
+        self._layout = {name: (tensor.dtype, tensor.shape) for name, tensor in (views | extras).items()}
+        for name, (kind, shape) in self._layout.items():
+            found = self._engine.get_tensor_dtype(name), self._engine.get_tensor_shape(name)
+            if found[0] != getattr(trt, kind.name) or found[1] != shape:
+                raise DiffssrError(
+                    f"The engine's `{name}` is not {kind} {list(shape)}, as its manifest says. {REBUILD}"
                 )
-            call("cuStreamSynchronize", self._stream)
+        self._streams = Streams(*(_stream(owned) for _ in Streams._fields))
+        self._resident = {name: device_memory(extras[name].nbytes, owned) for name in extras if name != NOISE}
+        self._noise: Inputs = {}
+        self._set(extras)
+        # The slots compute on one stream, in turn, so one block of activations serves both.
+        size = self._engine.device_memory_size_v2
+        activations = device_memory(size, owned)
+        self._slots: list[Slot] = []
+        for _ in range(2):
+            execution = self._engine.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+            if not execution:
+                raise DiffssrError(unloadable)
+            execution.set_device_memory(int(activations), size)
+            tensors, mapped = views | self._noise, self.memory == "mapped"
+            self._slots.append(
+                Slot(context, self._streams, execution, tensors, self._resident, mapped=mapped, owned=owned)
+            )
 
-    def bind(self, inputs: Inputs) -> None:
-        if inputs:
-            raise DiffssrError("This engine takes the pair alone.")
+    def _require(self, name: str, tensor: NDArray[Any]) -> None:
+        if name == OUTPUT or self._layout.get(name) != (tensor.dtype, tensor.shape):
+            takes = (f"`{key}` {kind} {list(shape)}" for key, (kind, shape) in self._layout.items() if key != OUTPUT)
+            raise DiffssrError(
+                f"This engine takes {', '.join(takes)}, not `{name}` {tensor.dtype} {list(tensor.shape)}."
+            )
 
-    def infer(self, tensor: NDArray[Any]) -> NDArray[Any]:
-        if self._cuda is not None:  # else the memory is gone, and `run` says so
-            np.copyto(self._input, tensor)
-        self.run()
-        return self._output.copy()
+    def _set(self, inputs: Inputs) -> None:
+        for name, tensor in inputs.items():
+            if name == NOISE:
+                self._noise = {name: tensor.copy()}
+                continue
+            dense = np.ascontiguousarray(tensor)
+            # On the compute stream, behind the pairs under way.
+            call("cuMemcpyHtoDAsync", self._resident[name], dense.ctypes.data, dense.nbytes, self._streams.compute)
+            call("cuStreamSynchronize", self._streams.compute)
 
     def _drop_engine(self) -> None:
-        self._execution = None
         self._engine = None
         self._runtime = None  # last: it must outlive its engines
 
-    def close(self) -> None:
-        context, self._cuda = self._cuda, None
-        if context is not None:
-            try:
-                with context.current():
-                    self._owned.close()
-            finally:
-                context.release()
+
+def _stream(owned: ExitStack) -> Any:
+    stream = call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+    owned.callback(call, "cuStreamDestroy", stream)
+    return stream
+
+
+def _faster_memory(path: Path, info: EngineInfo) -> Memory:
+    """A Jetson's GPU can read the CPU's memory in place, but on an Orin without its cache: only a timing decides."""
+    if not cuda.first_gpu().integrated:
+        return "copies"
+    width, height = info.graph.size
+    pair = StereoPair(*np.random.default_rng(0).integers(0, 256, (2, height, width, 3), np.uint8))
+
+    def trial(memory: Memory) -> tuple[float, NDArray[Any]]:
+        with TensorRtRunner(path, memory) as runner:
+            tensor = runner.encode(pair)
+            return timed_overlapped(partial(runner.launch, tensor), runs=30, seconds=2)[1], runner.infer(tensor)
+
+    (copied, expected), (mapped, got) = trial("copies"), trial("mapped")
+    memory: Memory = "mapped" if mapped > copied and np.array_equal(got, expected) else "copies"
+    log.info("Pairs a second: %.1f with copies, %.1f with mapped memory. Keeping: %s.", copied, mapped, memory)
+    with suppress(DiffssrError):  # in a read-only folder it is timed at each start
+        replace(info, memory=memory).save(path)
+    return memory

@@ -66,7 +66,7 @@ def inspect_graph(graph: PathLike, *, variant: str = "fp16") -> Cost:
         flop / 1e9,
         floors(traffic),
         kernels=len(plan.kernels),
-        fused_attention=plan.count("mha"),
+        fused_attention=plan.fused_attention,
         loose_softmax=plan.count("Exp.*Sum"),
         kernel_mb=[(name, size / 1e6) for name, size in plan.kernels],
     )

@@ -149,4 +149,4 @@ def _tensorrt(path: Path, opened: ExitStack, pair: StereoPair) -> Any:
     if read_engine(path).status == "failed":
         raise DiffssrError("the engine failed its check")
     runner = opened.enter_context(TensorRtRunner(path))
-    return runner.backend, partial(runner, pair), partial(runner.run, copies=False)
+    return runner.backend, partial(runner, pair), runner.rerun

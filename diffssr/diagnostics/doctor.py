@@ -9,17 +9,15 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import cv2
 
 from diffssr.core.errors import DiffssrError
-from diffssr.engines import cuda, library
+from diffssr.engines import cuda, library, system
 from diffssr.live import gstreamer
 from diffssr.model.weights import has_host
 
-ROOT = Path("/")
 # The first L4T release of each JetPack, newest first.
 JETPACKS = (
     ((39, 2), "7.2"),
@@ -41,33 +39,31 @@ class Finding:
 
 def diagnose() -> list[Finding]:
     """The board, JetPack, power mode, GPU, TensorRT, OpenCV, cameras and extras."""
-    gpu, cameras, has_gstreamer = cuda.find_gpu(), _cameras(), gstreamer.available()
-    driver = (
-        "For an NVIDIA GPU, install its driver (`sudo ubuntu-drivers install`). Without one, graphs run on the CPU."
-    )
+    cameras, has_gstreamer = _cameras(), gstreamer.available()
+    csi = " For CSI, enable it with `sudo /opt/nvidia/jetson-io/jetson-io.py`." if system.l4t_release() else ""
     return [
-        Finding("Board", _read("proc/device-tree/model") or f"{platform.system()} {platform.machine()}, not a Jetson"),
+        Finding(
+            "Board", system.read("proc/device-tree/model") or f"{platform.system()} {platform.machine()}, not a Jetson"
+        ),
         *_jetson(),
-        Finding("GPU", f"{gpu.name}, sm {gpu.sm}, {gpu.memory / 2**30:.0f} GiB")
-        if gpu
-        else Finding("GPU", "none", driver),
+        _gpu(),
         _tensorrt(),
         Finding(
             "OpenCV",
             f"{cv2.__version__}, {'with' if has_gstreamer else 'without'} GStreamer",
-            None if has_gstreamer else f"For CSI cameras and pipelines: {gstreamer.REMEDY}",
+            None if has_gstreamer else f"For source pipelines: {gstreamer.REMEDY}",
         ),
         Finding(
             "Cameras",
             ", ".join(cameras) or "none",
-            None if cameras else "Plug one in. For CSI, enable it with `sudo /opt/nvidia/jetson-io/jetson-io.py`.",
+            None if cameras else f"Plug one in.{csi}",
         ),
         Finding("Host extra", "installed")
         if has_host()
         else Finding(
             "Host extra",
             "not installed",
-            "To train, export or run on the CPU: `pip install '.[host]'`. A device needs none of it.",
+            "To train or export: `pip install '.[host]'`. Shipped models and bundles run without it.",
         ),
     ]
 
@@ -75,7 +71,7 @@ def diagnose() -> list[Finding]:
 def describe() -> dict[str, Any]:
     """To go with every measurement."""
     versions = {found.name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
-    cpu = re.search(r"model name\s*: (.*)", _read("proc/cpuinfo"))
+    cpu = re.search(r"model name\s*: (.*)", system.read("proc/cpuinfo"))
     facts = {finding.name.lower(): finding.found for finding in diagnose() if finding.name != "Host extra"}
     return facts | {
         "cpu": f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores",
@@ -84,15 +80,20 @@ def describe() -> dict[str, Any]:
     }
 
 
-def _read(path: str) -> str:
-    return (ROOT / path).read_text(errors="replace").strip("\0\n") if (ROOT / path).is_file() else ""
+def _gpu() -> Finding:
+    try:
+        gpu = cuda.first_gpu()
+    except cuda.NoGpuError as error:
+        if error.remedy:
+            return Finding("GPU", f"not usable: {error.cause}", error.remedy)
+        driver = "For an NVIDIA GPU, install its driver (on Ubuntu, `sudo ubuntu-drivers install`)."
+        return Finding("GPU", "none", f"{driver} Without one, graphs run on the CPU.")
+    return Finding("GPU", f"{gpu.name}, sm {gpu.sm}, {gpu.memory / 2**30:.0f} GiB, a driver for CUDA {gpu.cuda}")
 
 
 def _jetson() -> list[Finding]:
-    match = re.search(r"R(\d+).*REVISION: (\d+)", _read("etc/nv_tegra_release"))
-    if not match:
+    if not (release := system.l4t_release()):
         return []
-    release = int(match[1]), int(match[2])
     jetpack = next(name for first, name in JETPACKS if release >= first)
     old = "Flash JetPack 6.1 or later (`sdkmanager`): its TensorRT 10.3 is the oldest that runs these graphs."
     query = (
@@ -115,9 +116,9 @@ def _tensorrt() -> Finding:
             library.local_target()
     except DiffssrError as error:
         return Finding("TensorRT", "not usable", str(error))
-    return Finding("TensorRT", ", ".join(found) or "none", None if found else library.INSTALL)
+    return Finding("TensorRT", ", ".join(found) or "none", None if found else library.install_remedy())
 
 
 def _cameras() -> list[str]:
-    folders = sorted((ROOT / "sys/class/video4linux").glob("video*"))
-    return [f"/dev/{folder.name} ({_read(str(folder / 'name'))})" for folder in folders]
+    folders = sorted((system.ROOT / "sys/class/video4linux").glob("video*"))
+    return [f"/dev/{folder.name} ({system.read(str(folder / 'name'))})" for folder in folders]

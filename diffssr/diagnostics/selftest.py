@@ -26,7 +26,7 @@ from diffssr.engines.runner import TensorRtRunner
 from diffssr.formats import shipped
 from diffssr.formats.artifacts import Kind, kind_of, spec_of
 from diffssr.formats.bundle import read_bundle
-from diffssr.formats.engine import EngineInfo
+from diffssr.formats.graph import INPUT
 from diffssr.model.weights import has_host, original_weights
 
 log = logging.getLogger(__name__)
@@ -133,11 +133,7 @@ def _compare_runners(engine: Path) -> str:
         tensor = runner.encode(fill(sample_pair(), runner.spec.size))
         runner.infer(255 - tensor)  # so that a stale buffer in the CUDA graph would show
         ours = runner.infer(tensor)
-    np.save(arrays := engine.with_suffix(".npy"), tensor)
-    rtx = EngineInfo.load(engine).target.library == library.RTX
-    polygraphy_job.run(
-        "infer", f"Polygraphy did not run {engine.name}", rtx=rtx, engine=str(engine), arrays=str(arrays)
-    )
-    if not np.array_equal(ours, theirs := np.load(arrays)):
+    theirs, _ = polygraphy_job.run_engine(engine, {INPUT: tensor, **runner.spec.default_inputs()})
+    if not np.array_equal(ours, theirs):
         raise CheckError(f"The two runners differ in {np.mean(ours != theirs):.2%} of the output.")
     return "identical"

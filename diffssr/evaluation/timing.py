@@ -1,9 +1,9 @@
-"""Measuring latency."""
+"""Measuring latency and throughput."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
+from time import perf_counter
 
 
 def timed(action: Callable[[], object], runs: int, seconds: float = float("inf"), warm_up: int = 3) -> list[float]:
@@ -12,7 +12,26 @@ def timed(action: Callable[[], object], runs: int, seconds: float = float("inf")
         action()
     times: list[float] = []
     while len(times) < runs and (len(times) < 3 or sum(times) < 1e3 * seconds):
-        start = time.perf_counter()
+        start = perf_counter()
         action()
-        times.append(1e3 * (time.perf_counter() - start))
+        times.append(1e3 * (perf_counter() - start))
     return times
+
+
+def per_second(times: list[float]) -> float:
+    return 1e3 * len(times) / sum(times)
+
+
+def timed_overlapped(start: Callable[[], Callable[[], object]], runs: int, seconds: float) -> tuple[list[float], float]:
+    """Each job starts before the last is waited for. Gives milliseconds from start to result, and results a second."""
+    flying, latencies = [(perf_counter(), start())], []
+
+    def step() -> None:
+        flying.append((perf_counter(), start()))
+        began, wait = flying.pop(0)
+        wait()
+        latencies.append(1e3 * (perf_counter() - began))
+
+    periods = timed(step, runs, seconds)
+    flying[0][1]()
+    return latencies[-len(periods) :], per_second(periods)

@@ -12,6 +12,8 @@ from diffssr.formats import records
 from diffssr.formats.graph import GraphSpec
 
 Status = Literal["passed", "failed", "compiled, not run"]
+# How pairs reach the GPU: copied into its own memory, or read where they are.
+Memory = Literal["copies", "mapped"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class EngineInfo:
     status: Status = "compiled, not run"
     psnr: float | None = None  # against the reference, once it has run
     latency_ms: float | None = None
+    reason: str | None = None  # why it failed its check
+    graph_sha256: str | None = None
+    fused_attention: int | None = None  # how many such kernels it has
+    memory: Memory | None = None  # the faster on a Jetson, once both were timed
 
     def save(self, engine: Path) -> None:
         with atomic_write(manifest_path(engine)) as draft:

@@ -6,13 +6,16 @@ import subprocess
 import sys
 
 import pytest
+from onnx import helper
 
 from diffssr import CheckError, DiffssrError, export_onnx, inspect_graph
 from diffssr.engines import builder, cuda, library, polygraphy_job
 from diffssr.formats import shipped
 from diffssr.formats.engine import Target
+from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.paper import PaperConfig
 from tests.support.making import files_in, save_active_network
+from tests.support.toys import toy_graph
 
 pytestmark = pytest.mark.skipif(not library.installed(library.RTX), reason="needs the rtx extra")
 no_gpu = pytest.mark.skipif(cuda.find_gpu() is not None, reason="this is what a machine without a GPU is told")
@@ -27,6 +30,7 @@ def engine(graph, store):
 def test_the_engine_file_is_the_builders_bytes(engine):
     data, manifest = engine.read_bytes(), json.loads(engine.with_suffix(".engine.json").read_text())
     assert data[1:4] == b"trt" and b"diffssr-engine" not in data
+    assert manifest["fused_attention"] == 2
     assert manifest["sha256"] == hashlib.sha256(data).hexdigest()
     assert (manifest["status"], manifest["target"]["sm"], manifest["graph"]["precision"]) == (
         "compiled, not run",
@@ -51,7 +55,7 @@ def test_build_says_what_it_needs(cli, graph, tmp_path):
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
-def test_shipped_models_fuse_all_attention_and_meet_their_floor(name, tmp_path):
+def test_shipped_models_fuse_all_attention_and_meet_their_bound(name, tmp_path):
     export_onnx(name, "640x360", tmp_path / "g.onnx")
     cost, heavy = inspect_graph(tmp_path / "g.onnx"), name.startswith("hq")
     assert (cost.fused_attention, cost.loose_softmax) == (6 if heavy else 2, 0)
@@ -99,17 +103,27 @@ def test_polygraphys_plain_tensorrt_path_builds(graph, tmp_path, monkeypatch, ve
     assert (tmp_path / "e.engine").read_bytes()[1:4] == b"trt" and "mha" in log
 
 
-def test_a_refused_graph_gives_tensorrts_reason(graph, tmp_path):
-    (tmp_path / "g.onnx").write_bytes(graph.read_bytes().replace(b"Softmax", b"Softmux"))
-    with pytest.raises(CheckError, match="Softmux"):
+def test_a_refused_graph_names_the_node_and_the_operator(tmp_path):
+    model, spec = read_graph(toy_graph(tmp_path / "g.onnx"))
+    resize = model.graph.node[1]
+    resize.name = "body.3.up/Resize"
+    resize.attribute.append(helper.make_attribute("antialias", 1))
+    write_graph(tmp_path / "g.onnx", model, spec)
+    with pytest.raises(CheckError, match=r"operator Resize at body\.3\.up/Resize \(Antialiasing is not supported"):
+        builder.build(tmp_path / "g.onnx", tmp_path / "e.engine", library.absent_target(86))
+    resize.op_type = "DFT"
+    write_graph(tmp_path / "g.onnx", model, spec)
+    with pytest.raises(CheckError, match=r"operator DFT at body\.3\.up/Resize \(it has no such operator\)\. Write"):
         builder.build(tmp_path / "g.onnx", tmp_path / "e.engine", library.absent_target(86))
     assert files_in(tmp_path) == ["g.onnx"]
 
 
-def test_a_killed_build_leaves_the_old_engine(graph, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("signal", "words"), [(9, "killed, most likely for memory"), (15, "was stopped")])
+def test_a_killed_build_leaves_the_old_engine(tmp_path, monkeypatch, signal, words):
     (tmp_path / "e.engine").write_bytes(b"old")
-    dying = "import json, os, sys; open(json.loads(sys.argv[2])['engine'], 'w').write('half'); os.kill(os.getpid(), 9)"
-    monkeypatch.setattr(polygraphy_job, "CHILD", dying)
-    with pytest.raises(DiffssrError, match="killed"):
-        builder.build(graph, tmp_path / "e.engine", library.absent_target(86))
-    assert files_in(tmp_path) == ["e.engine"] and (tmp_path / "e.engine").read_bytes() == b"old"
+    dying = "import json, os, sys; open(json.loads(sys.argv[2])['engine'], 'w').write('half'); os.kill(os.getpid(), %d)"
+    monkeypatch.setattr(polygraphy_job, "CHILD", dying % signal)
+    with pytest.raises(DiffssrError, match=words) as caught:
+        builder.build(toy_graph(tmp_path / "g.onnx"), tmp_path / "e.engine", library.absent_target(86))
+    assert files_in(tmp_path) == ["e.engine", "g.onnx"] and (tmp_path / "e.engine").read_bytes() == b"old"
+    assert isinstance(caught.value, builder.BuildError) == (signal == 9)  # a stop is not held against the graph

@@ -1,37 +1,45 @@
-"""A stand-in for the CUDA driver and TensorRT. It proves our own logic, and nothing about a GPU.
+"""A stand-in for the CUDA driver. It proves our own logic, and nothing about a GPU.
 
-An "engine" is the ONNX file's bytes, run by ONNX Runtime. As on a real stream, nothing happens before a synchronise.
+Work on a stream is put off until the host waits for it, and then only what that wait depends on is done: a missing
+wait, or an input overwritten too early, gives a wrong picture. With `eager` all work is done at once, which shows an
+output overwritten before it was read.
 """
 
 import ctypes
-import importlib.machinery
 import sys
+import threading
 import time
-from collections import Counter
-from types import ModuleType, SimpleNamespace
+from collections import Counter, deque
+from types import SimpleNamespace
 
 import numpy as np
-import onnx
+import pytest
 from cuda.bindings import driver
 
-from diffssr.engines import builder, cuda
-from diffssr.graphs.lowering import lowered
-from diffssr.graphs.runner import open_session
+from diffssr.engines import builder, cuda, polygraphy_job
+from diffssr.evaluation import timing
+from tests.support import fake_tensorrt
+
+Status = driver.CUresult
 
 
 class FakeGpu:
     def __init__(self, monkeypatch):
         self.name, self.sm, self.free_memory = "Fake Orin", 87, 8 * 10**9
-        self.wrong, self.slow, self.can_capture = set(), set(), True  # `wrong` and `slow` hold variants
-        self.faulty = set()  # variants whose kernels fault
+        self.integrated, self.driver_version, self.init_status = False, 13000, Status.CUDA_SUCCESS
+        self.eager, self.can_capture = False, True
+        # Each holds variants, which are graphs' file stems. `slow` may also hold "copies" or "mapped".
+        self.wrong, self.slow, self.faulty, self.unfused = set(), set(), set(), set()
         self.calls, self.builds, self.arguments = Counter(), [], {}
-        self.memory, self.queue, self.recording, self.depth, self.alive = {}, [], None, 0, Counter()
-        self.trt = ModuleType("tensorrt")
-        self.trt.__spec__ = importlib.machinery.ModuleSpec("tensorrt", None)
-        vars(self.trt).update(__version__="10.3.0", uint8=2, float32=1, Logger=Logger, Runtime=self.runtime)
+        self.memory, self.mappable, self.alive = {}, set(), Counter()
+        self.streams, self.events, self.recording = {}, {}, {}
+        self.delay, self.faulted, self.contexts, self.lock = 0, False, Counter(), threading.RLock()
+        self.trt = fake_tensorrt.module(self)
         monkeypatch.setitem(sys.modules, "tensorrt", self.trt)
-        monkeypatch.setattr(cuda, "driver", self)
+        monkeypatch.setattr(cuda, "driver", Driver(self))
         monkeypatch.setattr(builder, "compile_graph", self.compile)
+        monkeypatch.setattr(timing, "perf_counter", lambda: time.perf_counter() + self.delay)
+        monkeypatch.setattr(polygraphy_job, "CHILD", polygraphy_job.CHILD.replace("job.main", CHILD))
 
     def compile(self, graph, engine, target, timing_cache=None, workspace=None):
         self.builds.append((graph.stem, timing_cache and timing_cache.read_bytes()))
@@ -40,119 +48,193 @@ class FakeGpu:
             timing_cache.write_bytes(timing_cache.read_bytes() + b"t")
         return ""
 
-    def runtime(self, logger):
-        return SimpleNamespace(deserialize_cuda_engine=lambda data: Engine(self, *data.split(b"\n", 1)))
+    def leaks(self):
+        held = len(self.memory) + len(self.streams) + len(self.events)
+        return held + sum(map(abs, [*self.alive.values(), *self.contexts.values()]))
 
-    def submit(self, work):
-        assert self.depth, "no context is current"
-        (self.queue if self.recording is None else self.recording).append(work)
+    def spend(self, what):
+        self.delay += 100 * (what in self.slow)  # seconds: far more than any real load adds
+
+    def submit(self, stream, work):
+        assert self.contexts[threading.get_ident()], "no context is current"
+        self.recording.get(stream, self.streams[stream]).append(work)
+        if self.eager:
+            self.drain(stream)
+
+    def drain(self, stream, until=None):
+        """Do a stream's work, or only up to one piece of it."""
+        queue = self.streams[stream]
+        while queue and (until is None or until in queue):
+            queue.popleft()()
+
+    def reach(self, mark):
+        if mark:  # waiting for an event that was never recorded returns at once
+            self.drain(*mark)
+
+    def outcome(self):
+        faulted, self.faulted = self.faulted, False
+        return Status.CUDA_ERROR_ILLEGAL_ADDRESS if faulted else None
+
+    def handle(self, table, value):
+        self.calls["handles"] += 1
+        table[self.calls["handles"]] = value
+        return self.calls["handles"]
+
+    def cuInit(self, flags):
+        return self.init_status
+
+    def cuDriverGetVersion(self):
+        return self.driver_version
+
+    def cuDeviceGet(self, ordinal):
+        return 0
+
+    def cuDeviceGetName(self, length, device):
+        return self.name.encode() + b"\0 "
+
+    def cuDeviceGetAttribute(self, attribute, device):
+        facts = {"MAJOR": self.sm // 10, "MINOR": self.sm % 10, "INTEGRATED": int(self.integrated)}
+        return facts[attribute.name.rpartition("_")[2]]
+
+    def cuDeviceTotalMem(self, device):
+        return 8 * 10**9
+
+    def cuMemGetInfo(self):
+        return self.free_memory, 8 * 10**9
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        self.alive["context"] += 1
+        return 1
+
+    def cuDevicePrimaryCtxRelease(self, device):
+        self.alive["context"] -= 1
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts[threading.get_ident()] += 1
+
+    def cuCtxPopCurrent(self):
+        self.contexts[threading.get_ident()] -= 1
+
+    def cuMemAlloc(self, size):
+        block = np.full(size, 0x5A, np.uint8)
+        self.memory[block.ctypes.data] = block
+        return block.ctypes.data
+
+    def cuMemHostAlloc(self, size, flags):
+        address = self.cuMemAlloc(size)
+        if flags & driver.CU_MEMHOSTALLOC_DEVICEMAP:
+            self.mappable.add(address)
+        return address
+
+    def cuMemHostGetDevicePointer(self, address, flags):
+        return address if address in self.mappable else Status.CUDA_ERROR_INVALID_VALUE
+
+    def cuMemFree(self, address):
+        assert not any(self.streams.values()), "memory is freed while the GPU has work"
+        self.mappable.discard(address)
+        del self.memory[address]
+
+    cuMemFreeHost = cuMemFree
+
+    def cuMemcpyHtoDAsync(self, target, source, size, stream):
+        assert {len(self.memory[address]) for address in (target, source) if address in self.memory} == {size}
+        self.submit(stream, lambda: (ctypes.memmove(target, source, size), self.spend("copies")))
+
+    cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
+
+    def cuStreamCreate(self, flags):
+        return self.handle(self.streams, deque())
+
+    def cuStreamDestroy(self, stream):
+        del self.streams[stream]
+
+    def cuStreamSynchronize(self, stream):
+        self.drain(stream)
+        return self.outcome()
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        mark = self.events[event]  # its record as of now, not a later one
+        self.submit(stream, lambda: self.reach(mark))
+
+    def cuEventCreate(self, flags):
+        return self.handle(self.events, None)
+
+    def cuEventDestroy(self, event):
+        del self.events[event]
+
+    def cuEventRecord(self, event, stream):
+        self.events[event] = mark = stream, lambda: None
+        self.submit(*mark)
+
+    def cuEventSynchronize(self, event):
+        self.reach(self.events[event])
+        return self.outcome()
+
+    def cuStreamBeginCapture(self, stream, mode):
+        self.recording[stream] = []
+
+    def cuStreamEndCapture(self, stream):
+        graph = self.recording.pop(stream)
+        self.alive["graph"] += self.can_capture
+        return graph if self.can_capture else Status.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+
+    def cuGraphDestroy(self, graph):
+        self.alive["graph"] -= 1
+
+    def cuGraphInstantiate(self, graph, flags):
+        self.alive["executable"] += 1
+        return list(graph)
+
+    def cuGraphExecDestroy(self, executable):
+        self.alive["executable"] -= 1
+
+    def cuGraphLaunch(self, executable, stream):
+        for work in executable:
+            self.submit(stream, work)
+
+
+class Driver:
+    """The shape of cuda-bindings: real constants, and calls that return their status first."""
+
+    def __init__(self, gpu):
+        self.gpu = gpu
 
     def __getattr__(self, name):
         if not name.startswith("cu"):
             return getattr(driver, name)
 
         def call(*arguments):
-            self.calls[name] += 1
-            self.arguments[name] = arguments
-            result = self.handle(name, *arguments)
-            return (result,) if isinstance(result, driver.CUresult) else (driver.CUresult.CUDA_SUCCESS, *result)
+            with self.gpu.lock:
+                self.gpu.calls[name] += 1
+                self.gpu.arguments[name] = arguments
+                result = getattr(self.gpu, name)(*arguments)
+            if isinstance(result, Status):
+                return (result,)
+            return Status.CUDA_SUCCESS, *(() if result is None else result if isinstance(result, tuple) else (result,))
 
         return call
 
-    def handle(self, name, *a):
-        if name in ("cuMemAlloc", "cuMemAllocHost"):
-            block = np.zeros(a[0], np.uint8)
-            self.memory[block.ctypes.data] = block
-            return [block.ctypes.data]
-        if name in ("cuMemFree", "cuMemFreeHost"):
-            del self.memory[a[0]]
-        elif name in ("cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync"):
-            assert len(self.memory[a[0]]) == len(self.memory[a[1]]) == a[2]
-            self.submit(lambda: ctypes.memmove(*a[:3]))
-        elif name == "cuStreamSynchronize":
-            if FAULT in [self.queue.pop(0)() for _ in list(self.queue)]:
-                return driver.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
-        elif name == "cuStreamBeginCapture":
-            self.recording = []
-        elif name == "cuStreamEndCapture":
-            graph, self.recording = self.recording, None
-            if not self.can_capture:
-                return driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
-            self.alive["graph"] += 1
-            return [graph]
-        elif name == "cuGraphInstantiate":
-            self.alive["executable"] += 1
-            return [list(a[0])]
-        elif name == "cuGraphLaunch":
-            self.queue += a[0]
-        elif name in ("cuCtxPushCurrent", "cuCtxPopCurrent"):
-            self.depth += 1 if "Push" in name else -1
-        elif name == "cuDeviceGetAttribute":
-            return [{"MAJOR": self.sm // 10, "MINOR": self.sm % 10}.get(a[0].name[-5:], 0)]
-        elif name in OWNERSHIP:
-            self.alive.update(OWNERSHIP[name])
-        answers = {"cuDeviceGetName": [self.name.encode() + b"\0 "], "cuMemGetInfo": [self.free_memory, 8 * 10**9]}
-        return answers.get(name, [1])
 
-    def leaks(self):
-        return len(self.memory) + self.depth + sum(map(abs, self.alive.values()))
+CHILD = f"from {__name__} import under_polygraphy; under_polygraphy(); job.main"
 
 
-FAULT = object()
-OWNERSHIP = {
-    "cuDevicePrimaryCtxRetain": {"context": 1},
-    "cuDevicePrimaryCtxRelease": {"context": -1},
-    "cuStreamCreate": {"stream": 1},
-    "cuStreamDestroy": {"stream": -1},
-    "cuGraphDestroy": {"graph": -1},
-    "cuGraphExecDestroy": {"executable": -1},
-}
+def under_polygraphy():
+    """In the child process: the stand-in behind the CUDA runtime that Polygraphy's own runner calls."""
+    from polygraphy.cuda import cuda as polygraphy_cuda
 
+    gpu = FakeGpu(pytest.MonkeyPatch())
+    gpu.cuCtxPushCurrent(1)  # as the runtime does by itself
 
-class Logger:
-    ERROR = 1
+    def free(address):
+        for stream in gpu.streams:  # cudaFree waits for the GPU
+            gpu.drain(stream)
+        gpu.memory.pop(address, None)
 
-    def __init__(self, severity):
-        pass
-
-
-class Engine:
-    """An engine and its execution context in one."""
-
-    def __init__(self, gpu, variant, data):
-        model = onnx.load_model_from_string(data)
-        self.gpu, self.variant, self.addresses = gpu, variant.decode(), {}
-        self.tensors = {value.name: value.type.tensor_type for value in (*model.graph.input, *model.graph.output)}
-        self.session, self.known = open_session(lowered(model, round_fp16=True)), {}
-
-    def create_execution_context(self):
-        return self
-
-    def get_tensor_shape(self, name):
-        return [d.dim_value for d in self.tensors[name].shape.dim]
-
-    def get_tensor_dtype(self, name):
-        return self.tensors[name].elem_type
-
-    def set_tensor_address(self, name, address):
-        self.addresses[name] = address
-        return True
-
-    def view(self, name):
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(self.get_tensor_dtype(name))
-        return self.gpu.memory[self.addresses[name]].view(dtype).reshape(self.get_tensor_shape(name))
-
-    def execute_async_v3(self, stream):
-        self.gpu.calls["execute_async_v3"] += 1
-        self.gpu.submit(self.execute)
-        return True
-
-    def execute(self):
-        if self.variant in self.gpu.faulty:
-            return FAULT
-        source = self.view("stereo")
-        if (key := source.tobytes()) not in self.known:  # so that `slow` alone decides the timings
-            self.known[key] = self.session.run(None, {"stereo": source})[0]
-        time.sleep(0.03 if self.variant in self.gpu.slow else 0)
-        self.view("upscaled")[:] = self.known[key][::-1] if self.variant in self.gpu.wrong else self.known[key]
-        return None
+    polygraphy_cuda.G_CUDA = SimpleNamespace(
+        create_stream=lambda: gpu.cuStreamCreate(0),
+        destroy_stream=gpu.cuStreamDestroy,
+        stream_synchronize=gpu.cuStreamSynchronize,
+        malloc=gpu.cuMemAlloc,
+        free=free,
+        memcpy=lambda dst, src, nbytes, kind, stream_ptr: gpu.cuMemcpyHtoDAsync(dst, src, nbytes, stream_ptr),
+    )

@@ -1,0 +1,54 @@
+"""A failed build is put off, so that a device does not spend minutes on it at every start.
+
+TensorRT does not tell a passing cause from a lasting one, so no failure is final.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from diffssr.core.errors import CheckError
+from diffssr.core.files import atomic_write
+from diffssr.engines import cuda
+from diffssr.engines.builder import BuildError
+
+DAY, MORE_MEMORY = 86400, 1.1
+
+
+class Failure(NamedTuple):
+    message: str = ""
+    when: float = 0
+    days: int = 0  # to wait: doubled by each further failure
+    free: int = 0  # the most memory with which it has failed
+
+
+def note_path(engine: Path) -> Path:
+    return engine.with_suffix(".failed")
+
+
+@contextmanager
+def remembered(engine: Path) -> Iterator[None]:
+    """Wrap the build of `engine`."""
+    note, free = note_path(engine), cuda.available_memory()
+    try:
+        last = Failure(*json.loads(note.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        last = Failure()
+    # A board with no battery may start with its clock set back.
+    if abs(time.time() - last.when) < last.days * DAY and free < MORE_MEMORY * last.free:
+        raise CheckError(
+            f"An earlier build failed. {last.message} It is tried again when more memory is free, or within "
+            f"{24 * last.days} hours. To try now, delete {note}."
+        )
+    try:
+        yield
+    except BuildError as error:
+        with atomic_write(note) as draft:
+            draft.write_text(json.dumps(Failure(str(error), time.time(), 2 * last.days or 1, max(free, last.free))))
+        raise
+    note.unlink(missing_ok=True)
