@@ -6,6 +6,7 @@ import math
 import re
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -40,17 +41,18 @@ def gate(x: Tensor) -> Tensor:
     return first * second
 
 
-def pool_starts(length: int, window: int) -> Tensor:
-    """Where each position's window starts: around the position, but inside the picture."""
+def pooling(length: int, window: int) -> tuple[Tensor, Tensor]:
+    """Along one axis: the matrix of the means over each window that fits, and which one each position takes."""
     window = min(window, length)
-    return (torch.arange(length) - (window - 1) // 2).clamp(0, length - window)
+    positions, starts = np.arange(length), np.arange(length - window + 1)[:, None]
+    means = ((starts <= positions) & (positions < starts + window)) / window
+    return torch.tensor(means, dtype=torch.float32), torch.tensor((positions - (window - 1) // 2).clip(0, starts.max()))
 
 
 def local_mean(x: Tensor) -> Tensor:
-    for axis, window in ((2, POOL.height), (3, POOL.width)):
-        means = x.unfold(axis, min(window, x.shape[axis]), 1).mean(-1)
-        x = means.index_select(axis, pool_starts(x.shape[axis], window).to(x.device))
-    return x
+    """By matrices: running sums lose their precision in FP16 as a picture grows."""
+    (down, rows), (across, columns) = pooling(x.shape[2], POOL.height), pooling(x.shape[3], POOL.width)
+    return (down.to(x) @ (x @ across.to(x).T))[:, :, rows][..., columns]
 
 
 class NafBlock(nn.Module):
