@@ -20,7 +20,7 @@ from diffssr.rig.grids import raw_geometry
 from diffssr.rig.rectifier import Rectifier
 from diffssr.runtime.opened import OpenModel
 from diffssr.runtime.rectifying import RectifyingRunner, tiling
-from diffssr.runtime.tiling import TiledRunner, tile_size, tiles
+from diffssr.runtime.tiling import MAX_DISPARITY, TiledRunner, tile_size, tiles
 
 Order = Literal["after", "before"]
 LARGEST_REMAP = Size(4096, 512)  # for a model with no limit of its own
@@ -37,6 +37,22 @@ class Route(NamedTuple):
     passes: int
 
 
+class _UsersRunner(Runner):
+    """A user's own need not derive from ours, and so may lack `start`."""
+
+    def __init__(self, inner: Any) -> None:
+        self._inner, self.scale, self.size, self.backend = inner, inner.scale, inner.size, inner.backend
+
+    def __call__(self, pair: StereoPair) -> StereoPair:
+        return self._inner(pair)
+
+    def start(self, pair: StereoPair) -> Callable[[], StereoPair]:
+        return getattr(self._inner, "start", super().start)(pair)
+
+    def close(self) -> None:
+        self._inner.close()
+
+
 class FramedRunner(Runner):
     """A call depends on its pair alone. `start` is for one camera's frames, and holds their noise level steady."""
 
@@ -44,7 +60,7 @@ class FramedRunner(Runner):
         self, model: OpenModel, rectifier: Rectifier, order: Order, denoise: float | None, max_disparity: int
     ) -> None:
         self.scale, self.size, self.backend, self.rectifier = model.scale, None, model.backend, rectifier
-        self._model, self._order, self._denoise, self._max_disparity = model, order, denoise, max_disparity
+        self._model, self.order, self._denoise, self._max_disparity = model, order, denoise, max_disparity
         self._steady = noise.NoiseEstimator()
         self._level: float | None = None
         self._route: Route | None = None
@@ -87,7 +103,7 @@ class FramedRunner(Runner):
             raise DiffssrError("This runner is closed. Open the model again.")
         if self._route is None or self._route[:2] != (raw, self.rectifier):
             self._route = self._level = None
-            geometry = raw_geometry(self.rectifier, raw) if self._order == "after" else None
+            geometry = raw_geometry(self.rectifier, raw) if self.order == "after" else None
             self._route = self._network_first(raw, *geometry) if geometry else self._network_last(raw)
             self.backend = self._route.network.backend
         return self._route
@@ -109,3 +125,12 @@ class FramedRunner(Runner):
         runner = TiledRunner(network, overlap, largest)
         prepare = partial(self.rectifier, interpolation=cv2.INTER_CUBIC)
         return Route(raw, self.rectifier, prepare, runner, network, len(tiles(size, runner.tile_for(size), overlap)))
+
+
+def wrap(runner: Runner, rectifier: Rectifier, order: Order = "after") -> FramedRunner:
+    """Any runner, for raw pairs. One of ours gives up its own rig for this one. Closing the result closes it."""
+    if not isinstance(runner, FramedRunner):
+        return FramedRunner(OpenModel.of(_UsersRunner(runner)), rectifier, order, None, MAX_DISPARITY)
+    order = order if order == "before" else runner.order
+    runner._route = None  # its grids are about to be replaced
+    return FramedRunner(runner._model, rectifier, order, runner._denoise, runner._max_disparity)

@@ -24,11 +24,14 @@ class OpenModel:
     made: dict[tuple[Size, bool], Runner] = field(default_factory=dict)
 
     @classmethod
-    def of_graph(cls, runner: GraphRunner) -> OpenModel:
-        spec = runner.spec
-        made: dict[tuple[Size, bool], Runner] = {(spec.size, grids): runner for grids in (False, spec.grids)}
-        facts = spec.scale, runner.backend, spec.size, spec.grids, spec.noise_input, spec.denoise
-        return cls(lambda *_: runner, *facts, sizes=1, made=made)
+    def of(cls, runner: Runner) -> OpenModel:
+        """One runner, which serves whatever is asked for."""
+        made = {(runner.size or Size(1, 1), grids): runner for grids in (False, True)}
+        model = cls(lambda *_: runner, runner.scale, runner.backend, runner.size, sizes=1, made=made)
+        if isinstance(runner, GraphRunner):
+            spec = runner.spec
+            model.takes_grids, model.takes_noise, model.denoise = spec.grids, spec.noise_input, spec.denoise
+        return model
 
     def at(self, size: Size, *, grids: bool) -> Runner:
         """A runner for `size`. Once no more are worth making, the one that wastes least when it pads or tiles."""
@@ -43,8 +46,9 @@ class OpenModel:
         return self.made[size, grids]
 
     def close(self) -> None:
-        while self.made:
-            self.made.popitem()[1].close()
+        runners, self.made = {id(runner): runner for runner in self.made.values()}, {}
+        for runner in runners.values():
+            runner.close()
 
 
 def _covering_area(size: Size, tile: Size) -> int:

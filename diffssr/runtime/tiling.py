@@ -99,7 +99,7 @@ class TiledRunner(Runner):
         return StereoPair(*output)
 
     def start(self, pair: StereoPair) -> Callable[[], StereoPair]:
-        return self.inner.start(pair) if self.inner.size == pair.size else super().start(pair)
+        return self.inner.start(pair) if self.tile_for(pair.size) == pair.size else super().start(pair)
 
     def close(self) -> None:
         self.inner.close()
