@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from diffssr.graphs.structure import Structure
 
@@ -33,51 +34,66 @@ class Layer:
 
 
 def layers(structure: Structure) -> dict[str, Layer]:
-    """By name. Matrix products stay in FP16: around attention, INT8 would undo the fusion."""
+    """The plain FP16 convolutions, by name.
+
+    Matrix products stay as they are, since around attention INT8 would undo the fusion. So do grouped convolutions,
+    which have few weights, and whatever was kept in FP32.
+    """
     found = {}
     for conv in (node for node in structure.nodes if node.op_type == "Conv"):
-        after, residual = structure.consumers[conv.output[0]], None
+        (source, weight, *_), (result,) = conv.input, conv.output
+        grouped = any(attribute.name == "group" and attribute.i > 1 for attribute in conv.attribute)
+        if grouped or weight not in structure.constants or structure.types[weight] != onnx.TensorProto.FLOAT16:
+            continue
+        after, residual = structure.consumers[result], None
         if len(after) == 1 and after[0].op_type == "Add":
-            other = next(name for name in after[0].input if name != conv.output[0])
-            residual = None if other in structure.constants else (after[0].name, other)
-        found[conv.name] = Layer(conv.name, math.prod(structure.shapes[conv.input[1]]), conv.input[0], residual)
+            other = next(name for name in after[0].input if name != result)
+            if other not in structure.constants and structure.shapes.get(other) == structure.shapes.get(result):
+                residual = after[0].name, other
+        found[conv.name] = Layer(conv.name, math.prod(structure.shapes[weight]), source, residual)
     return found
 
 
 def quantised(model: onnx.ModelProto, chosen: Collection[Layer], ranges: dict[str, float]) -> onnx.ModelProto:
     """A copy with the chosen layers in INT8. `ranges` has the magnitude that each of their tensors keeps."""
-    result = onnx.ModelProto()
-    result.CopyFrom(model)
-    graph, nodes, made = result.graph, [], set[str]()
-    constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    convs = {layer.name for layer in chosen}
-    adds = dict(layer.residual for layer in chosen if layer.residual)
+    result = ir.serde.deserialize_model(model)
+    graph, made = result.graph, dict[str, ir.Value]()
+    inputs = {layer.name: [layer.input] for layer in chosen}
+    convs = set(inputs)
+    for add, other in (layer.residual for layer in chosen if layer.residual):
+        inputs.setdefault(add, []).append(other)
 
-    def through_int8(name: str, magnitude: NDArray[Any] | float, **axis: Any) -> str:
+    def through_int8(node: ir.Node, place: int, magnitude: NDArray[Any] | float, **axis: int) -> None:
         """One pair a tensor, so that a convolution and a residual read the same INT8 copy."""
-        if name not in made:
-            made.add(name)
-            scale = np.maximum(np.asarray(magnitude, np.float32) / 127, MIN_SCALE).astype(np.float16)
-            parameters: dict[str, Any] = {
-                f"{name}/scale": np.asarray(scale),
-                f"{name}/zero": np.zeros(scale.shape, np.int8),
-            }
-            graph.initializer.extend(numpy_helper.from_array(array, key) for key, array in parameters.items())
-            for kind, source, target in (("QuantizeLinear", name, "q"), ("DequantizeLinear", f"{name}/q", "dq")):
-                nodes.append(
-                    helper.make_node(kind, [source, *parameters], [f"{name}/{target}"], f"{name}/{target}", **axis)
-                )
-        return f"{name}/dq"
+        value: Any = node.inputs[place]
+        if (name := value.name) not in made:
+            scale = np.asarray(np.maximum(np.asarray(magnitude, np.float32) / 127, MIN_SCALE), np.float16)
+            arrays: dict[str, NDArray[Any]] = {f"{name}/scale": scale, f"{name}/zero": np.zeros(scale.shape, np.int8)}
+            parameters = [ir.Value(name=key, const_value=ir.tensor(array, name=key)) for key, array in arrays.items()]
+            for parameter in parameters:
+                graph.register_initializer(parameter)
+            for kind, target in (("QuantizeLinear", f"{name}/q"), ("DequantizeLinear", f"{name}/dq")):
+                source, value = value, ir.Value(name=target)
+                graph.insert_before(node, ir.node(kind, [source, *parameters], axis, outputs=[value], name=target))
+            made[name] = value
+        node.replace_input_with(place, made[name])
 
-    for node in graph.node:
-        if node.name in convs:
-            weight = np.abs(numpy_helper.to_array(constants[node.input[1]]))
-            node.input[0] = through_int8(node.input[0], ranges[node.input[0]])
-            node.input[1] = through_int8(node.input[1], weight.max(axis=(1, 2, 3)), axis=0)
-        elif node.name in adds:
-            other = adds[node.name]
-            node.input[list(node.input).index(other)] = through_int8(other, ranges[other])
-        nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
-    del graph.node[:]
-    graph.node.extend(nodes)
-    return result
+    for node in [node for node in graph if node.name in inputs]:
+        for place, value in enumerate(node.inputs):
+            if value is not None and value.name in inputs[node.name or ""]:
+                through_int8(node, place, ranges[value.name])
+            elif place == 1 and node.name in convs and value is not None and value.const_value is not None:
+                weight = np.abs(value.const_value.numpy())
+                through_int8(node, place, weight.reshape(len(weight), -1).max(1), axis=0)
+    return ir.serde.serialize_model(result)
+
+
+def unquantised(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The FP16 graph that an INT8 one was made from."""
+    result = ir.serde.deserialize_model(model)
+    for node in result.graph:
+        if node.op_type == "QuantizeLinear":
+            for dequantise in node.successors():
+                ir.convenience.replace_all_uses_with(dequantise.outputs[0], node.inputs[0])  # type: ignore[arg-type]
+    RemoveUnusedNodesPass()(result)
+    return ir.serde.serialize_model(result)

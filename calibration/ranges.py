@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 from onnxruntime.quantization.calibrate import HistogramCollector
 
-from diffssr.formats.graph import INPUT
 from diffssr.graphs.lowering import lowered
 from diffssr.graphs.runner import open_session
 
@@ -22,8 +21,9 @@ PERCENTILE, BINS = 99.999, 1024
 
 
 def measure(
-    model: onnx.ModelProto, names: list[str], inputs: Iterable[NDArray[Any]], method: Method
+    model: onnx.ModelProto, names: list[str], feeds: Iterable[dict[str, NDArray[Any]]], method: Method
 ) -> dict[str, float]:
+    """The magnitude that each named tensor keeps. A feed holds all of the graph's inputs."""
     probe = lowered(model, round_fp16=False)
     del probe.graph.output[:]
     probe.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
@@ -31,8 +31,8 @@ def measure(
     collector = HistogramCollector(method, True, BINS, 255, PERCENTILE, "same")
     peaks = dict.fromkeys(names, 0.0)
     with contextlib.redirect_stdout(io.StringIO()):  # the collector prints, and standard output is for --json
-        for tensor in inputs:
-            arrays = dict(zip(names, session.run(None, {INPUT: tensor}), strict=True))
+        for feed in feeds:
+            arrays = dict(zip(names, session.run(None, feed), strict=True))
             peaks = {name: max(peak, float(np.abs(arrays[name]).max())) for name, peak in peaks.items()}
             if method != "minmax":
                 # The first batch sets the bin width. A blank one would make it vanish, and the bins countless.

@@ -9,18 +9,19 @@ from statistics import fmean
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
 from diffssr.calibration.qdq import Layer, quantised
 from diffssr.core.errors import CheckError
-from diffssr.core.pair import StereoPair
+from diffssr.core.pair import Pixels
 from diffssr.core.progress import progress
+from diffssr.data.samples import Sample
 from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.parity import INT8_LOSS, INT8_PSNR, INT8_SHIFT
 from diffssr.formats.graph import GraphSpec
 from diffssr.graphs.runner import OnnxRunner
 
 SAFETY = 0.6  # of the limits that `verify` will hold other pictures to
+STEPS = 25  # a network of more layers gives several back at a time
 
 
 @dataclass(frozen=True)
@@ -36,23 +37,23 @@ def select(
     spec: GraphSpec,
     layers: Collection[Layer],
     ranges: dict[str, float],
-    scenes: list[list[tuple[StereoPair, StereoPair]]],
+    scenes: list[list[Sample]],
 ) -> Selection:
     """Start with every layer, and give back to FP16 the one that costs most for its size until no scene suffers.
 
     INT8 adds about the same noise to each scene, so a smooth one loses several times the mean. A few scenes' mean would
     say too little about the next few.
     """
-    hrs = [np.stack([hr.stacked() for _, hr in crops]) for crops in scenes]
+    hrs = [np.stack([sample.hr.stacked() for sample in scene if sample.hr]) for scene in scenes]
 
-    def outputs(chosen: Collection[Layer]) -> list[NDArray[np.uint8]]:
+    def outputs(chosen: Collection[Layer]) -> list[Pixels]:
         with OnnxRunner(quantised(model, chosen, ranges), spec) as runner:
-            return [np.stack([runner(lr).stacked() for lr, _ in crops]) for crops in scenes]
+            return [np.stack([_output(runner, sample) for sample in scene]) for scene in scenes]
 
     exact = outputs([])
 
-    def loss(got: list[NDArray[np.uint8]]) -> float:
-        return fmean(map(psnr, exact, hrs)) - fmean(map(psnr, got, hrs))
+    def loss(got: list[Pixels]) -> float:
+        return fmean(map(_loss, got, exact, hrs))
 
     sensitivity = {layer.name: loss(outputs([layer])) for layer in progress(layers, "sensitivity", "layer")}
     chosen = sorted(layers, key=lambda layer: max(sensitivity[layer.name], 0) / layer.weights)
@@ -61,14 +62,24 @@ def select(
         if all(map(harmless, got, exact, hrs)):
             share = sum(layer.weights for layer in chosen) / sum(layer.weights for layer in layers)
             return Selection([layer.name for layer in chosen], sensitivity, loss(got), share)
-        chosen.pop()
+        del chosen[-math.ceil(len(chosen) / STEPS) :]
     raise CheckError("No layer can go to INT8 without a visible loss on these frames. Use FP16, or another --method.")
 
 
-def harmless(got: NDArray[np.uint8], exact: NDArray[np.uint8], hr: NDArray[np.uint8]) -> bool:
+def _output(runner: OnnxRunner, sample: Sample) -> Pixels:
+    runner.bind(sample.inputs)
+    return runner(sample.lr).stacked()
+
+
+def _loss(got: Pixels, exact: Pixels, hr: Pixels) -> float:
+    """On the samples that have a ground truth, which come first."""
+    return psnr(exact[: len(hr)], hr) - psnr(got[: len(hr)], hr)
+
+
+def harmless(got: Pixels, exact: Pixels, hr: Pixels) -> bool:
     """Whether one scene is well within each limit of `verify`."""
     return (
-        psnr(exact, hr) - psnr(got, hr) <= SAFETY * INT8_LOSS
+        _loss(got, exact, hr) <= SAFETY * INT8_LOSS
         and abs(float(got.mean() - exact.mean())) <= SAFETY * INT8_SHIFT
         and psnr(got, exact) >= INT8_PSNR - 10 * math.log10(SAFETY)
     )

@@ -11,11 +11,14 @@ from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
 from diffssr.core.errors import DiffssrError
 
+EXAMPLE = "diffssr calibrate fp16.onnx --data my-pairs -o int8.onnx"
+
 
 def command(
-    graph: Annotated[Path, Argument(help="An FP16 graph from `export`.")],
+    graph: Annotated[Path, Argument(metavar="GRAPH", help="An FP16 graph from `export`.")],
     output: o.Output,
     data: o.Data = None,
+    topics: o.Topics = None,
     rig: o.Rig = None,
     method: o.Method = "percentile",
     as_json: o.Json = False,
@@ -23,7 +26,7 @@ def command(
     """Put INT8 Q/DQ over an FP16 graph, calibrated on your pictures."""
     if data is None:
         raise DiffssrError("INT8 needs pictures to calibrate on. Give --data with pairs or a video from your camera.")
-    result = diffssr.calibrate_onnx(graph, data, output, method=method, rig=rig or ())
+    result = diffssr.calibrate_onnx(graph, data, output, method=method, rig=rig or (), topics=topics)
     rows = ((name, loss, "int8" if name in result.chosen else "fp16") for name, loss in result.sensitivity.items())
     emit(
         as_json,

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Option
-
 import diffssr
+from diffssr.cli import network as n
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, parity_lines
 from diffssr.formats.shipped import DEFAULT_MODEL
+
+EXAMPLE = "diffssr deploy cam-x2 --size 752x480 --rig rig.yml --int8 --data my-pairs -o bundle"
 
 
 def command(
@@ -15,20 +16,28 @@ def command(
     *,
     size: o.Size,
     output: o.Output,
-    int8: Annotated[bool, Option("--int8", help="Add an INT8 graph, calibrated on --data.")] = False,
+    int8: Annotated[bool, o.flag("--int8", "Add an INT8 graph, calibrated on --data.")] = False,
     data: o.Data = None,
-    rig: o.Rig = None,
     method: o.Method = "percentile",
     sm: o.Sm = None,
     unfused: Annotated[
-        bool | None, Option(help="Add the unfused graph as a way out. By default not for `paper`.")
+        bool | None, o.flag("--unfused/--no-unfused", "Add the fallback graph. By default small networks get it.")
     ] = None,
+    topics: o.Topics = None,
+    rig: o.Rig = None,
+    roi: o.Roi = None,
+    denoise: o.Denoise = None,
     strip: o.Strip = None,
+    net_layout: n.NetLayout = None,
+    net_scale: n.NetScale = None,
+    net_multiple: n.NetMultiple = None,
+    net_range: n.NetRange = None,
     as_json: o.Json = False,
 ) -> None:
     """Export, calibrate, build where possible, verify and report, into a bundle for a device."""
     result = diffssr.deploy_bundle(
-        model, size=size, output=output, int8=int8, data=data, method=method, strip=strip, rig=rig or (), sm=sm,
-        unfused=unfused,
+        n.wrapped(model, net_layout, net_scale, net_multiple, net_range), size=size, output=output, int8=int8,
+        data=data, method=method, strip=strip, rig=rig or (), sm=sm, unfused=unfused, roi=roi, denoise=denoise,
+        topics=topics,
     )  # fmt: skip
     emit(as_json, result, *parity_lines(result.checks), *result.warnings, f"Wrote {output}; see its report.html.")

@@ -3,33 +3,49 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import diffssr
+from diffssr.cli import network as n
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.runtime.tiling import MAX_DISPARITY
 
+EXAMPLE = "diffssr eval Middlebury --model rt-x2"
+
 
 def command(
-    dataset: Annotated[Path, Argument(help="A benchmark set, or any folder of pairs.")],
+    dataset: Annotated[
+        Path, Argument(metavar="DATASET", help="A benchmark set, any folder of pairs, a video or a bag.")
+    ],
     model: o.Model = DEFAULT_MODEL,
-    stereo_gain: Annotated[bool, Option(help="Measure what the right view is worth: three more runs a pair.")] = True,
-    disparity: Annotated[bool, Option("--disparity", help="Measure a stereo matcher's error.")] = False,
-    damage: Annotated[bool, Option("--damage", help="Score on a fixed set of a camera's faults.")] = False,
+    stereo_gain: Annotated[
+        bool, o.flag("--stereo-gain/--no-stereo-gain", "Measure what the right view is worth: three more runs a pair.")
+    ] = True,
+    disparity: Annotated[bool, o.flag("--disparity", "Measure a stereo matcher's error.")] = False,
+    damage: Annotated[bool, o.flag("--damage", "Score on a fixed set of a camera's degradations.")] = False,
+    topics: o.Topics = None,
+    rig: o.Rig = None,
+    rectify: o.Rectify = "after",
     max_disparity: o.MaxDisparity = MAX_DISPARITY,
     backend: o.Backend = "auto",
     variant: o.Variant = None,
+    denoise: o.Denoise = None,
     strip: o.Strip = None,
+    net_layout: n.NetLayout = None,
+    net_scale: n.NetScale = None,
+    net_multiple: n.NetMultiple = None,
+    net_range: n.NetRange = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score a model by the benchmarks' protocol."""
+    """Score a model by the benchmarks' protocol. With a rig the pairs are raw, and the whole path is scored."""
     with diffssr.load_runner(
-        model, backend=backend, variant=variant, strip=strip, max_disparity=max_disparity
-    ) as runner:
+        n.wrapped(model, net_layout, net_scale, net_multiple, net_range), backend=backend, variant=variant, strip=strip,
+        max_disparity=max_disparity, rig=rig or (), rectify=rectify, denoise=denoise,
+    ) as runner:  # fmt: skip
         gain = stereo_gain and runner.backend != "bicubic"
-        scores = diffssr.evaluate(runner, dataset, stereo_gain=gain, disparity=disparity, damage=damage)
+        scores = diffssr.evaluate(runner, dataset, stereo_gain=gain, disparity=disparity, damage=damage, topics=topics)
     result = {"model": model, "backend": scores.backend, **scores.mean, "scenes": scores.scenes}
     emit(
         as_json,

@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from diffssr.core.errors import DiffssrError
+import logging
+from itertools import islice
+from statistics import median
 
-MAX_SIGMA = 50
+from diffssr.core.errors import DiffssrError
+from diffssr.data import noise
+from diffssr.data.footage import Footage
+
+log = logging.getLogger(__name__)
+
+DEFAULT_SIGMA, MAX_SIGMA = 2.0, 50
+MEASURED_PAIRS = 15
 
 
 def check_denoise(level: float | None, *, takes_noise: bool, baked: float | None = None) -> None:
@@ -16,3 +25,15 @@ def check_denoise(level: float | None, *, takes_noise: bool, baked: float | None
         raise DiffssrError("This model is not told a noise level, as cam-x2 is. Leave out --denoise.")
     if not 0 <= level <= MAX_SIGMA:
         raise DiffssrError(f"--denoise {level:g} is not a noise level. Give a sigma from 0 to {MAX_SIGMA} levels.")
+
+
+def level_to_bake(given: float | None, footage: Footage | None) -> float:
+    """For a graph that keeps its single input, and so cannot be told later."""
+    if given is not None:
+        return given
+    if footage is None:
+        log.info("Baking in a noise level of %g. Give --denoise, or --data to measure your camera's.", DEFAULT_SIGMA)
+        return DEFAULT_SIGMA
+    level = round(median(noise.estimate(pair) for _, pair in islice(footage.recorded(), MEASURED_PAIRS)), 1)
+    log.info("Baking in a noise level of %g, measured on %s. --denoise sets another.", level, footage.path)
+    return level

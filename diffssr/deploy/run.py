@@ -5,33 +5,34 @@ from __future__ import annotations
 import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
+from diffssr.calibration.int8 import to_int8
 from diffssr.calibration.ranges import Method
-from diffssr.calibration.run import calibrate_onnx
+from diffssr.calibration.run import proxy
 from diffssr.calibration.selection import Selection
 from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.files import PathLike, atomic_folder
-from diffssr.core.pair import Size, StereoPair, fill
-from diffssr.data.footage import Footage
+from diffssr.core.pair import Size
 from diffssr.deploy.cost import Cost, inspect_graph, live_advice
+from diffssr.deploy.denoise import check_denoise, level_to_bake
+from diffssr.deploy.expected import make_reference
 from diffssr.deploy.report import write_report
-from diffssr.deploy.verify import open_graph, pytorch_cases, verify_bundle
+from diffssr.deploy.verify import footage_of, pytorch_cases, verify_bundle
 from diffssr.engines import builder, cache, library
-from diffssr.evaluation.parity import Case, Parity
+from diffssr.evaluation.parity import Parity
 from diffssr.export.run import exported
 from diffssr.formats import bundle as bundles
-from diffssr.formats.graph import GraphSpec, read_graph_spec
-from diffssr.formats.reference import Reference, output_crops
+from diffssr.formats.artifacts import Model
+from diffssr.formats.graph import GraphSpec
 from diffssr.formats.shipped import DEFAULT_MODEL
-from diffssr.graphs.structure import write_graph
+from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.checkpoint import Checkpoint
-from diffssr.model.runner import TorchRunner
 from diffssr.model.weights import open_weights
-from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.grids import raw_geometry, work_size
+from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
 
 log = logging.getLogger(__name__)
-
-TILE = Size(251, 149)  # primes, so that the reference's repeats never line up with a window or a strip
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ class Deployment:
 
 
 def deploy_bundle(
-    model: PathLike = DEFAULT_MODEL,
+    model: Model = DEFAULT_MODEL,
     *,
-    size: str | tuple[int, int],
+    size: SizeLike,
     output: PathLike,
     int8: bool = False,
     data: PathLike | None = None,
@@ -55,28 +56,56 @@ def deploy_bundle(
     rig: RigFiles = (),
     sm: int | None = None,
     unfused: bool | None = None,
+    roi: RoiLike | None = None,
+    denoise: float | None = None,
+    topics: tuple[str, str] | None = None,
 ) -> Deployment:
-    """Make a bundle for views of `size`. If a graph fails its check, CheckError is raised and nothing is written.
+    """Make a bundle for a device. If a graph fails its check, CheckError is raised and nothing is written.
 
-    `data` is checked on, and calibrates `int8`. `sm` also compiles an engine for that desktop GPU. `unfused` adds
-    the unfused graph as a device's way out; by default compact networks get it, as theirs exports in seconds.
+    Args:
+        model: A shipped name, a checkpoint, `FILE.py:NAME`, an `nn.Module` or an .onnx from elsewhere.
+        size: One view's size, as the camera gives it.
+        output: The bundle's folder. An earlier bundle is replaced, and any other content is refused.
+        int8: Add an INT8 graph, calibrated on `data`.
+        data: A folder of pairs, a video of both views or a bag, to check on. By default a sample pair.
+        method: How INT8 ranges are chosen: `minmax`, `percentile` or `entropy`.
+        strip: SSCAM's strip height, which the authors' files do not record.
+        rig: The camera's rig. The graphs then take any rig's grids and rectify on the GPU, if the network can.
+        sm: Also compile an engine for a desktop GPU of this compute capability, such as 86.
+        unfused: Add the fallback graph. By default the networks that export in seconds get it.
+        roi: Make the graphs just large enough for this part of the rectified views, `"X,Y,W,H"` or a tuple.
+        denoise: The noise that a camera model removes, as a sigma in levels. By default that of `data`, or else 2.
+        topics: A bag's left and right image topics, if it has several.
     """
     size, output = Size.of(size), Path(output)
     if int8 and data is None:
         raise DiffssrError("INT8 needs pictures to calibrate on. Give --data with pairs or a video from your camera.")
     _refuse_foreign(output)
-    footage = None if data is None else Footage(data, rig)
+    footage = footage_of(data, rig, topics)
+    rectifier = (footage.rectifier if footage else Rectifier.of(rig)).framed(roi)
+    if rectifier.roi or rectifier.resize:
+        geometry = raw_geometry(rectifier, size)
+        size = work_size(*geometry) if geometry else rectifier.size_for(size)
     target = None if sm is None else library.absent_target(sm)
     weights = open_weights(model, "deploy", strip)
+    network, inputs = weights.network, dict[str, Any]()
+    check_denoise(denoise, takes_noise=network.takes_noise)
+    if network.takes_noise:
+        inputs["denoise"] = level_to_bake(denoise, footage)
+    if rectifier.has_rig and network.takes_grids:
+        inputs["grids"] = True
     with atomic_folder(output) as folder:
-        graphs = write_graphs(folder, weights, size, unfused)
-        selection = None
-        if int8 and data is not None:
-            selection = calibrate_onnx(folder / "fp16.onnx", data, folder / "int8.onnx", method=method, rig=rig)
-            graphs["int8"] = read_graph_spec(folder / "int8.onnx")
+        _refuse_foreign(output)  # what is there now is what will be replaced
+        graphs = write_graphs(folder, weights, size, unfused, **inputs)
+        graph, selection = read_graph(folder / "fp16.onnx"), None
+        if int8 and footage:
+            graph, selection = to_int8(graph, proxy(graph, weights), footage, method)
+            write_graph(folder / "int8.onnx", *graph)
+            graphs["int8"] = graph[1]
         log.info("Comparing with PyTorch.")
         cases = pytorch_cases(weights, graphs["fp16"], footage)
-        write_reference(folder, weights, graphs, _tile(cases))
+        make_reference(*graph, weights).save(folder / bundles.REFERENCE)
+        bundles.write_manifest(folder, graphs, {})
         if target:
             builder.build(folder / "fp16.onnx", folder / "fp16.engine", target)
         bundle = bundles.read_bundle(folder)
@@ -100,12 +129,14 @@ def deploy_bundle(
     return Deployment(output, checks, costs, selection, warnings)
 
 
-def write_graphs(folder: Path, weights: Checkpoint, size: Size, unfused: bool | None) -> dict[str, GraphSpec]:
+def write_graphs(
+    folder: Path, weights: Checkpoint, size: Size, unfused: bool | None, **inputs: Any
+) -> dict[str, GraphSpec]:
     log.info("Exporting %s at %s.", weights.origin.model, size)
-    made = {"fp16": exported(weights, size)}
+    made = {"fp16": exported(weights, size, **inputs)}
     if unfused or (unfused is None and weights.network.light):
         try:
-            made["unfused"] = exported(weights, size, fused=False)
+            made["unfused"] = exported(weights, size, fused=False, **inputs)
         except DiffssrError as error:
             if unfused:
                 raise
@@ -113,21 +144,6 @@ def write_graphs(folder: Path, weights: Checkpoint, size: Size, unfused: bool | 
     for name, graph in made.items():
         write_graph(folder / f"{name}.onnx", *graph)
     return {name: spec for name, (_, spec) in made.items()}
-
-
-def write_reference(folder: Path, weights: Checkpoint, graphs: dict[str, GraphSpec], tile: StereoPair) -> None:
-    """Store the outputs that a device will expect, and seal the folder as a bundle."""
-    pair = fill(tile, graphs["fp16"].size)
-    outputs = {"pytorch": output_crops(TorchRunner(weights.network, "cpu")(pair))}
-    if "int8" in graphs:
-        with open_graph(folder / "int8.onnx") as runner:
-            outputs["int8"] = output_crops(runner(pair))
-    Reference(tile, outputs).save(folder / bundles.REFERENCE)
-    bundles.write_manifest(folder, graphs, {})
-
-
-def _tile(cases: list[list[Case]]) -> StereoPair:
-    return cases[0][0].lr.crop(0, 0, *TILE)
 
 
 def _judge(checks: list[Parity]) -> list[str]:
@@ -138,8 +154,8 @@ def _judge(checks: list[Parity]) -> list[str]:
     if fatal := [text for name, text in failures.items() if name.endswith(".onnx")]:
         remedy = (
             "Deploy without --int8, or with more varied --data."
-            if list(failures) == ["int8.onnx"]
-            else "Export with --precision fp32."
+            if [name for name in failures if name.endswith(".onnx")] == ["int8.onnx"]
+            else "`diffssr export` can make an FP32 graph instead."
         )
         raise CheckError(f"{' '.join(fatal)} No bundle was written. {remedy}")
     return list(failures.values())

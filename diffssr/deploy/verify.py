@@ -9,18 +9,22 @@ from typing import TYPE_CHECKING
 
 from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.files import PathLike
+from diffssr.core.pair import to_float
 from diffssr.data.footage import Footage
-from diffssr.data.samples import checked_scenes
+from diffssr.data.samples import Sample, checked_scenes, samples
+from diffssr.deploy import expected
 from diffssr.engines import cache, library
 from diffssr.engines.runner import TensorRtRunner, read_engine
-from diffssr.evaluation.parity import Case, Parity, compare, make_cases, reference_psnr, required_psnr
-from diffssr.formats.artifacts import Kind, kind_of, spec_of
+from diffssr.evaluation.parity import Case, Parity, against_reference, compare
+from diffssr.formats.artifacts import Kind, Model, is_foreign, kind_of, spec_of
 from diffssr.formats.bundle import Bundle, read_bundle
 from diffssr.formats.graph import GraphSpec
 from diffssr.formats.reference import Reference
 from diffssr.graphs.contract import GraphRunner
-from diffssr.model.weights import open_weights, original_weights
-from diffssr.rig.rectifier import RigFiles
+from diffssr.graphs.runner import OnnxRunner
+from diffssr.graphs.structure import read_graph
+from diffssr.model.weights import open_like, original_weights
+from diffssr.rig.rectifier import Rectifier, RigFiles
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
@@ -45,23 +49,34 @@ class Verdict:
 
 def verify_artifact(
     artifact: PathLike,
-    against: PathLike | None = None,
+    against: Model | None = None,
     *,
     data: PathLike | None = None,
     strip: int | None = None,
     rig: RigFiles = (),
+    topics: tuple[str, str] | None = None,
 ) -> Verdict:
-    """Compare an ONNX file, an engine or a bundle with PyTorch, on crops of `data` or of a sample pair.
+    """Compare a graph, an engine or a bundle with PyTorch.
 
-    `against` defaults to the weights that the artifact was made from. Where those are not at hand, a bundle is
-    compared with its stored outputs.
+    Args:
+        artifact: An .onnx from `export_onnx`, an .engine or a bundle.
+        against: The network to compare with. By default the weights that the artifact was made from; where those are
+            not at hand, a bundle is compared with its stored outputs. Code runs only if it is named here.
+        data: A folder of pairs, a video or a bag to take crops from. By default a sample pair.
+        strip: SSCAM's strip height in `against`. By default the artifact's.
+        rig: The rig of `data`, whose raw frames are then checked as a stream would give them.
+        topics: A bag's left and right image topics, if it has several.
     """
     kind, path = kind_of(artifact), Path(artifact)
+    if is_foreign(artifact) and path.suffix.lower() == ".onnx":
+        raise DiffssrError(f"{artifact} was not made by diffssr. Run `diffssr export` on it, and verify the result.")
     if kind not in (Kind.GRAPH, Kind.ENGINE, Kind.BUNDLE):
         raise DiffssrError(f"{artifact} is not an .onnx, an .engine or a bundle. Give the weights as --against.")
     bundle = read_bundle(path) if kind is Kind.BUNDLE else None
     spec = spec_of(path)
-    footage = None if data is None else Footage(data, rig)
+    if data is None and Rectifier.of(rig).has_rig:
+        raise DiffssrError("--rig describes the frames of --data, and there are none. Give both, or neither.")
+    footage = footage_of(data, rig, topics)
     if kind is Kind.ENGINE and (cause := library.why_no_engine()):
         return Verdict([not_run(path, cause)])
     weights = _weights(spec, against, strip)
@@ -71,6 +86,11 @@ def verify_artifact(
     if weights is None:
         with needs_host("Comparing with PyTorch"):
             import diffssr.model.checkpoint  # noqa: F401
+        if spec.origin.convention:
+            raise DiffssrError(
+                f"{artifact} was made from {spec.origin.model}, which is run only when you name it. "
+                "Give it as --against, as FILE.py:NAME or an .onnx."
+            )
         raise DiffssrError(f"{spec.origin.model}, from which {artifact} was made, is gone or changed. Give --against.")
     cases = pytorch_cases(weights, spec, footage)
     own = weights.origin.fingerprint == spec.origin.fingerprint and strip is None
@@ -83,16 +103,38 @@ def verify_artifact(
     return Verdict([parity])
 
 
-def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None) -> list[list[Case]]:
-    from diffssr.model.runner import TorchRunner
+def footage_of(data: PathLike | None, rig: RigFiles, topics: tuple[str, str] | None) -> Footage | None:
+    if data is None and topics:
+        raise DiffssrError("--topics chooses from a bag, and there is none. Give it as --data, or leave it out.")
+    return None if data is None else Footage(data, rig, topics=topics)
 
-    if weights.network.config.scale != spec.scale:
-        raise DiffssrError(f"The graph is x{spec.scale}, and {weights.origin.model} is not. Give its own weights.")
-    return make_cases(checked_scenes(footage), spec.size, spec.scale, TorchRunner(weights.network, "cpu").infer)
+
+def verify_engine(engine: Path, graph: Path) -> None:
+    """Record whether a bare graph's engine gives what the graph does, and what its weights do if they are at hand."""
+    model, spec = read_graph(graph)
+    reference = expected.make_reference(model, spec)
+    with TensorRtRunner(engine) as runner:
+        parity = against_stored(engine.name, runner, reference)
+    if parity.status == "passed" and original_weights(spec.origin):
+        verify_artifact(engine)
+    else:
+        replace(read_engine(engine), status=parity.status, psnr=parity.psnr).save(engine)
+
+
+def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None) -> list[list[Case]]:
+    """For each scene, its crops with PyTorch's answers."""
+    pytorch, rectifier = expected.in_pytorch(weights, spec), footage.rectifier if footage else Rectifier()
+
+    def answered(sample: Sample) -> Case:
+        pytorch.bind(sample.inputs)
+        return Case(sample.lr, sample.hr, sample.inputs, pytorch.infer(to_float(sample.lr.stacked())))
+
+    scenes = (samples(scene, spec, rectifier, unshrunk=rectifier.has_rig) for scene in checked_scenes(footage))
+    return [list(map(answered, scene)) for scene in scenes]
 
 
 def verify_bundle(bundle: Bundle, cases: list[list[Case]] | None, *, own: bool = True) -> list[Parity]:
-    """Each graph on the CPU where the host extra is here, and each engine where a GPU is.
+    """Each graph on the CPU if there are cases or no GPU, and each engine where a GPU is.
 
     The cache keeps an engine's result, provided that the cases come from the bundle's `own` weights.
     """
@@ -100,20 +142,21 @@ def verify_bundle(bundle: Bundle, cases: list[list[Case]] | None, *, own: bool =
     for variant in bundle.graphs:
         graph = bundle.graph_path(variant)
         if cases is not None or cause:
-            with open_graph(graph, cause) as runner:
-                checks.append(
-                    compare(graph.name, runner, cases) if cases else _against_stored(graph.name, runner, reference)
-                )
+            with open_graph(graph) as runner:
+                parity = compare(graph.name, runner, cases) if cases else None
+                # An engine of a graph that misses its own reference could never pass.
+                if parity is None or (own and variant == "fp16" and parity.status == "passed"):
+                    stored = against_stored(graph.name, runner, reference)
+                    parity = parity if parity and stored.status == "passed" else stored
+                checks.append(parity)
         if cause is None:
             checks.append(_engine(bundle, variant, cases, own=own))
     unrun = cause or "this machine builds its own; give this file to `diffssr verify` to run it"
-    return checks + [not_run(engine, unrun) for engine in sorted(bundle.folder.glob("*.engine"))]
+    ran = [] if cause else [cache.carried_engine(bundle, variant) for variant in bundle.graphs]
+    return checks + [not_run(engine, unrun) for engine in sorted(bundle.folder.glob("*.engine")) if engine not in ran]
 
 
-def open_graph(path: Path, no_engine: str | None = None) -> GraphRunner:
-    with needs_host(f"Running a graph on the CPU{f', as {no_engine},' if no_engine else ''}"):
-        from diffssr.graphs.runner import OnnxRunner
-        from diffssr.graphs.structure import read_graph
+def open_graph(path: Path) -> GraphRunner:
     return OnnxRunner(*read_graph(path), round_fp16=True)
 
 
@@ -122,10 +165,10 @@ def not_run(engine: Path, cause: str) -> Parity:
     return Parity(engine.name, info.graph.precision, str(info.target), "compiled, not run", reasons=[cause])
 
 
-def _weights(spec: GraphSpec, against: PathLike | None, strip: int | None) -> Checkpoint | None:
+def _weights(spec: GraphSpec, against: Model | None, strip: int | None) -> Checkpoint | None:
     if against is None:
         return original_weights(spec.origin if strip is None else replace(spec.origin, strip=strip))
-    return open_weights(against, "Comparing with PyTorch", spec.origin.strip if strip is None else strip)
+    return open_like(against, spec.origin, strip)
 
 
 def _engine(bundle: Bundle, variant: str, cases: list[list[Case]] | None, *, own: bool) -> Parity:
@@ -137,7 +180,7 @@ def _engine(bundle: Bundle, variant: str, cases: list[list[Case]] | None, *, own
             name, bundle.graphs[variant].precision, str(library.local_target()), "failed", reasons=[str(error)]
         )
     with TensorRtRunner(engine.path) as runner:
-        parity = _against_stored(name, runner, bundle.reference())
+        parity = against_stored(name, runner, bundle.reference())
         if cases and parity.status == "passed":
             parity = compare(name, runner, cases)
     if own and parity.status != engine.info.status and (cases or parity.status == "failed"):
@@ -145,7 +188,6 @@ def _engine(bundle: Bundle, variant: str, cases: list[list[Case]] | None, *, own
     return parity
 
 
-def _against_stored(name: str, runner: GraphRunner, reference: Reference) -> Parity:
-    psnr, least = reference_psnr(runner, reference), required_psnr(runner.spec)
-    reasons = [] if psnr >= least else [f"it is {psnr:.1f} dB from the stored output, under {least:g}"]
+def against_stored(name: str, runner: GraphRunner, reference: Reference) -> Parity:
+    psnr, reasons = against_reference(runner, reference)
     return Parity(name, runner.spec.precision, runner.backend, "failed" if reasons else "passed", psnr, reasons=reasons)

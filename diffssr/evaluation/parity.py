@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from diffssr.core.pair import Floats, Size, StereoPair, to_float, to_pixels
-from diffssr.data.samples import scored_crops
+from diffssr.core.errors import CheckError
+from diffssr.core.pair import Floats, Size, StereoPair, to_pixels
+from diffssr.data.resize import resize_pair
+from diffssr.data.samples import Sample, rectified
 from diffssr.evaluation.metrics import decibels, psnr, squared_error
 from diffssr.formats.engine import Status
 from diffssr.formats.graph import GraphSpec
@@ -21,6 +25,7 @@ FP16_PSNR, FP16_SCORE = 55.0, 0.02
 INT8_LOSS, INT8_SHIFT, INT8_PSNR = 0.1, 0.25, 42.0
 # Against the INT8 graph's own output. A last-bit difference can flip a whole INT8 step, so this is below FP16's bar.
 INT8_ENGINE_PSNR = 48.0
+ATTENTION_LOST = 0.1  # the share of an attention's effect on the output by which an engine may be off
 
 
 @dataclass(frozen=True)
@@ -33,43 +38,38 @@ class Parity:
     status: Status
     psnr: float | None = None  # from PyTorch's output, in the worst scene
     max_error: float | None = None  # in levels, or in [0, 1] for a float graph
-    score: float | None = None  # PSNR against the truth
+    score: float | None = None  # PSNR against the ground truth
     pytorch_score: float | None = None
     mean_shift: float | None = None  # in levels, in the worst scene
     reasons: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Case:
-    lr: StereoPair
-    hr: StereoPair
+class Case(Sample):
     expected: Floats  # PyTorch's unclipped output
 
-
-def make_cases(
-    scenes: list[StereoPair], size: Size, scale: int, pytorch: Callable[[Floats], Floats]
-) -> list[list[Case]]:
-    """For each scene, its crops with PyTorch's answers."""
-    return [
-        [Case(lr, hr, pytorch(to_float(lr.stacked()))) for lr, hr in scored_crops(scene, size, scale)]
-        for scene in scenes
-    ]
+    def bicubic(self) -> StereoPair:
+        """What a user would get with no network, in the output's frame."""
+        height, width = self.expected.shape[2:]
+        return rectified(resize_pair(self.lr, Size(width, height)), self.inputs, cv2.INTER_CUBIC)
 
 
 def compare(name: str, runner: GraphRunner, scenes: list[list[Case]]) -> Parity:
+    """Each scene's cases that have a ground truth come first."""
     spec = runner.spec
     closeness, errors, scores, pytorch_scores, shifts = [], [], [], [], []
     for cases in scenes:
-        raw = np.concatenate([runner.infer(runner.encode(case.lr)) for case in cases])
-        if not np.isfinite(raw).all():
-            return Parity(name, spec.precision, runner.backend, "failed", reasons=["its output is not finite"])
+        try:
+            raw = np.concatenate([_output(runner, case) for case in cases])
+        except CheckError as error:
+            return Parity(name, spec.precision, runner.backend, "failed", reasons=[str(error).rstrip(".")])
         exact = np.concatenate([case.expected for case in cases])
         got, expected = raw if spec.io == "uint8" else to_pixels(raw), to_pixels(exact)
-        hr = np.concatenate([case.hr.stacked() for case in cases])
+        hr = np.concatenate([case.hr.stacked() for case in cases if case.hr])
         errors.append(float(np.abs(got.astype(np.int16) - expected if spec.io == "uint8" else raw - exact).max()))
         closeness.append(min(psnr(got[eye::2], expected[eye::2]) for eye in (0, 1)))
-        scores.append(psnr(got, hr))
-        pytorch_scores.append(psnr(expected, hr))
+        scores.append(psnr(got[: len(hr)], hr))
+        pytorch_scores.append(psnr(expected[: len(hr)], hr))
         shifts.append(float(got.mean() - expected.mean()))
     worst, error, score, pytorch_score = min(closeness), max(errors), fmean(scores), fmean(pytorch_scores)
     shift, loss = max(shifts, key=abs), pytorch_score - score
@@ -87,13 +87,35 @@ def compare(name: str, runner: GraphRunner, scenes: list[list[Case]]) -> Parity:
     return Parity(name, spec.precision, runner.backend, status, worst, error, score, pytorch_score, shift, reasons)
 
 
+def _output(runner: GraphRunner, case: Case) -> NDArray[Any]:
+    runner.bind(case.inputs)
+    output = runner.infer(runner.encode(case.lr))
+    if not np.isfinite(output).all():
+        raise CheckError("its output is not finite")
+    return output
+
+
+def against_reference(runner: GraphRunner, reference: Reference) -> tuple[float, list[str]]:
+    """The dB from a stored output, in the worse view, and the reasons for which it fails."""
+    spec = runner.spec
+    runner.bind(spec.probe_inputs())
+    got, expected = output_crops(runner(reference.probe(spec))), reference.expected(spec)
+    runner.bind(spec.default_inputs())
+    closeness = decibels(max(squared_error(got[:, eye], expected[:, eye]) for eye in (0, 1)))
+    least = required_psnr(spec)
+    reasons = [] if closeness >= least else [f"it is {closeness:.1f} dB from the stored output, under {least:g}"]
+    # INT8's rounding can be as large as all that an attention adds, but it does not lean the way that a failure does.
+    for name, effect in reference.effects.items():
+        lost = float(np.sum((got.astype(float) - expected) * effect) / np.sum(np.square(effect, dtype=float)))
+        if abs(lost) > ATTENTION_LOST:
+            reasons.append(f"its {name} is off by {abs(lost):.0%} of what that adds")
+    return closeness, reasons
+
+
 def required_psnr(spec: GraphSpec) -> float:
-    """What `reference_psnr` must reach."""
+    """From a stored output."""
     return INT8_ENGINE_PSNR if spec.precision == "int8" else FP16_PSNR
 
 
 def reference_psnr(runner: GraphRunner, reference: Reference) -> float:
-    """From a bundle's stored output, in the worse view."""
-    expected = reference.outputs["int8" if runner.spec.precision == "int8" else "pytorch"]
-    got = output_crops(runner(reference.input(runner.spec.size)))
-    return decibels(max(squared_error(got[:, eye], expected[:, eye]) for eye in (0, 1)))
+    return against_reference(runner, reference)[0]

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache
 from statistics import fmean
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from diffssr.core.errors import DiffssrError
@@ -21,6 +27,8 @@ from diffssr.data.resize import shrink
 from diffssr.data.samples import trimmed
 from diffssr.evaluation import stereo
 from diffssr.evaluation.metrics import pair_psnr, psnr, ssim
+from diffssr.rig.grids import raw_geometry, shrunk_rig
+from diffssr.rig.rectifier import Rectifier
 
 LEFT_BORDER = 64  # columns of the left view that the right one cannot see
 SSIM_WINDOW = 7
@@ -37,45 +45,97 @@ class Scores:
 
 def scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair]]:
     """(name, lr, hr). The low-resolution pair is the set's own where it has one, and is else made by the protocol."""
-    folder = footage.path / f"lr_x{scale}"
-    given = (
-        {pair.name: pair for pair in find_pairs(folder).complete()} if footage.is_benchmark and folder.is_dir() else {}
-    )
+    folder, multiple = footage.path / f"lr_x{scale}", math.lcm(4, scale)
+    has_own = footage.is_benchmark and folder.is_dir() and not footage.rectifier.has_rig
+    given = {pair.name: pair for pair in find_pairs(folder).complete()} if has_own else {}
     for name, whole in footage:
-        hr = trimmed(whole, name)
+        hr = trimmed(whole, name, multiple)
         size = Size(hr.size.width // scale, hr.size.height // scale)
         lr = given[name].read() if name in given else shrink(hr, scale)
-        if not all(0 <= have - want < 4 // scale for have, want in zip(lr.size, size, strict=True)):
-            raise DiffssrError(f"{given[name].left} is {lr.size}, but its truth calls for {size}. Remove {folder}.")
+        if not all(0 <= have - want < multiple // scale for have, want in zip(lr.size, size, strict=True)):
+            raise DiffssrError(f"{given[name].left} is {lr.size}, but its ground truth needs {size}. Remove {folder}.")
         yield name, lr.crop(0, 0, *size), hr
 
 
 def evaluate(
-    runner: Runner, dataset: PathLike, *, stereo_gain: bool = False, disparity: bool = False, damage: bool = False
+    runner: Runner,
+    dataset: PathLike,
+    *,
+    stereo_gain: bool = False,
+    disparity: bool = False,
+    damage: bool = False,
+    topics: tuple[str, str] | None = None,
 ) -> Scores:
-    """Score a runner on a benchmark set, or on any folder of pairs, per image and then averaged.
+    """Score a runner per image, and then averaged.
 
-    `stereo_gain` adds what the right view is worth to the left. `disparity` adds a stereo matcher's error, on
-    clean and on damaged input. `damage` scores on a camera's faults, seeded by each scene's name.
+    Args:
+        runner: If it was opened with a rig, the pairs are that rig's raw ones. It gets them shrunk, and the ground
+            truth is the full-size pair rectified by Lanczos.
+        dataset: A benchmark set, any folder of pairs, a video of both views or a bag.
+        stereo_gain: Add what the right view is worth to the left.
+        disparity: Add a stereo matcher's error, on clean and on degraded input.
+        damage: Score on a camera's degradations, seeded by each scene's name.
+        topics: A bag's left and right image topics, if it has several.
     """
-    footage, scale, results = Footage(dataset), runner.scale, {}
-    for name, lr, hr in progress(scenes(footage, scale), "scoring", "pair", len(footage.files) or None):
-        if hr.size.width < LEFT_BORDER + SSIM_WINDOW or hr.size.height < SSIM_WINDOW:
-            raise DiffssrError(f"{name} is {hr.size}, and the protocol cuts {LEFT_BORDER} columns off. Remove it.")
-        inputs = {"": (lr, hr)}
-        if damage or disparity:
-            rng = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
-            inputs["damaged_"] = Degradation.draw(rng).apply(hr, scale, rng)
-        outputs = {kind: runner(pair) for kind, (pair, _) in inputs.items() if disparity or bool(kind) == damage}
-        scored = "damaged_" if damage else ""
-        results[name] = scores = _quality(outputs[scored], inputs[scored][1])
-        if stereo_gain:
-            scores |= stereo.gain(runner, *inputs[scored], outputs[scored])
-        for kind in outputs if disparity else ():
-            errors = stereo.disparity_errors(inputs[kind][0], outputs[kind], hr)
-            scores |= {kind + key: value for key, value in errors.items()}
+    rigged: Any = runner if hasattr(runner, "rectifier") else SimpleNamespace(rectifier=())
+    footage, scale, results = Footage(dataset, own := rigged.rectifier, topics=topics), runner.scale, {}
+    found = _raw_scenes if rigged is runner and footage.rectifier.has_rig else _plain_scenes
+    with ExitStack() as restoring:
+        restoring.callback(setattr, rigged, "rectifier", own)
+        for name, lr, hr, views in progress(found(footage, scale), "scoring", "pair", len(footage.files) or None):
+            inputs = {"": (lr, views.truth(hr))}
+            if (size := inputs[""][1].size).width < LEFT_BORDER + SSIM_WINDOW or size.height < SSIM_WINDOW:
+                raise DiffssrError(f"{name} is {size}, and the protocol cuts {LEFT_BORDER} columns off. Remove it.")
+            if damage or disparity:
+                rng = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
+                degraded, moved = Degradation.draw(rng).apply(hr, scale, rng)
+                inputs["damaged_"] = degraded, views.truth(moved)
+            rigged.rectifier = views.lr
+            outputs = {kind: runner(pair) for kind, (pair, _) in inputs.items() if disparity or bool(kind) == damage}
+            scored = "damaged_" if damage else ""
+            results[name] = scores = _quality(outputs[scored], inputs[scored][1])
+            if stereo_gain:
+                rigged.rectifier = views.left_twice
+                scores |= stereo.gain(runner, *inputs[scored], outputs[scored])
+            for kind in outputs if disparity else ():
+                small = views.lr(inputs[kind][0], interpolation=cv2.INTER_LANCZOS4)
+                errors = stereo.disparity_errors(small, outputs[kind], inputs[""][1])
+                scores |= {kind + key: value for key, value in errors.items()}
     keys = next(iter(results.values()))
     return Scores(runner.backend, {key: fmean(scene[key] for scene in results.values()) for key in keys}, results)
+
+
+class _Rectifiers(NamedTuple):
+    """Of a scene's pairs. Those that are rectified already pass through."""
+
+    hr: Rectifier
+    lr: Rectifier
+    left_twice: Rectifier  # as `lr`, with the left camera for both views
+
+    def truth(self, hr: StereoPair) -> StereoPair:
+        return self.hr(hr, interpolation=cv2.INTER_LANCZOS4)
+
+
+def _plain_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair, _Rectifiers]]:
+    none = _Rectifiers(*[Rectifier()] * 3)
+    return ((*scene, none) for scene in scenes(footage, scale))
+
+
+def _raw_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair, _Rectifiers]]:
+    @cache
+    def rectifiers(raw: Size) -> tuple[Rectifier, _Rectifiers]:
+        if (geometry := raw_geometry(footage.rectifier, raw)) is None:
+            return footage.rectifier, _Rectifiers(*[Rectifier()] * 3)
+        rig, seen = geometry
+        small = shrunk_rig(rig, scale)
+        twice = replace(small, right=replace(small.right, lens=small.left.lens, rotation=small.left.rotation))
+        whole = rig.cropped(0, 0, small.size.width * scale, small.size.height * scale)
+        return Rectifier(resize=seen), _Rectifiers(*map(Rectifier.of, (whole, small, twice)))
+
+    for name, raw in footage.recorded():
+        prepare, views = rectifiers(raw.size)
+        hr = trimmed(prepare(raw), name, scale)
+        yield name, shrink(hr, scale), hr, views
 
 
 def _quality(output: StereoPair, hr: StereoPair) -> dict[str, float]:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Pixels, Size, StereoPair, fill
+from diffssr.formats.graph import GraphSpec
+from diffssr.formats.inputs import RESTORE_GRID
 
 CROP, GRID = 48, 3
+EFFECT = "without "
 
 
 def output_crops(output: StereoPair) -> Pixels:
@@ -23,18 +27,36 @@ def output_crops(output: StereoPair) -> Pixels:
 @dataclass(frozen=True)
 class Reference:
     tile: StereoPair  # repeated to the graph's size, which keeps the file small
-    outputs: dict[str, Pixels]  # crops, by who computed them: "pytorch", and "int8" for the INT8 graph
+    outputs: dict[str, Pixels]  # crops, by who computed them: "pytorch" or "onnxruntime", and "int8" for its graph
+    effects: dict[str, NDArray[np.int16]] = field(default_factory=dict)  # how the crops change as an attention fails
 
     def input(self, size: Size) -> StereoPair:
         return fill(self.tile, size)
 
+    def probe(self, spec: GraphSpec) -> StereoPair:
+        """What the outputs are of. With grids it is bent as the probe's rig would see it, so that rows still match."""
+        pair = self.input(spec.size)
+        if not spec.grids:
+            return pair
+        sides = np.array(spec.size)
+        nearest = ((spec.probe_inputs()[RESTORE_GRID] + 1) / 2 * sides).astype(int).clip(0, sides - 1)
+        return StereoPair(*(view[at[..., 1], at[..., 0]] for view, at in zip(pair.stacked(), nearest, strict=True)))
+
+    def expected(self, spec: GraphSpec) -> Pixels:
+        if spec.precision == "int8":
+            return self.outputs["int8"]
+        return self.outputs["pytorch" if "pytorch" in self.outputs else "onnxruntime"]
+
     def save(self, path: Path) -> None:
-        np.savez_compressed(path, tile=self.tile.stacked(), **self.outputs)  # type: ignore[arg-type]
+        effects = {EFFECT + name: change for name, change in self.effects.items()}
+        np.savez_compressed(path, tile=self.tile.stacked(), **self.outputs, **effects)  # type: ignore[arg-type]
 
     @classmethod
     def load(cls, path: Path) -> Reference:
         try:
             with np.load(path, allow_pickle=False) as arrays:
-                return cls(StereoPair(*arrays["tile"]), {name: arrays[name] for name in arrays.files if name != "tile"})
+                stored = dict(arrays)
+            effects = {name.removeprefix(EFFECT): stored.pop(name) for name in list(stored) if name.startswith(EFFECT)}
+            return cls(StereoPair(*stored.pop("tile")), stored, effects)
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise DiffssrError(f"{path} is damaged ({error}). Copy the bundle again.") from error

@@ -11,19 +11,21 @@ from typing import TYPE_CHECKING, Literal, get_args
 from filelock import FileLock
 
 from diffssr.core.errors import CheckError, DiffssrError, needs_host
-from diffssr.core.files import PathLike, cache_folder, sha256
+from diffssr.core.files import cache_folder, sha256
 from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
 from diffssr.deploy.denoise import check_denoise
-from diffssr.deploy.verify import verify_artifact
+from diffssr.deploy.verify import verify_engine
 from diffssr.engines import cache, library
 from diffssr.engines.runner import TensorRtRunner, check_fit, read_engine
 from diffssr.formats import shipped
-from diffssr.formats.artifacts import Kind, Model, kind_of, spec_of
+from diffssr.formats.artifacts import Kind, Model, kind_of, name_of, spec_of
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.graph import read_graph_spec
 from diffssr.graphs.contract import GraphRunner
-from diffssr.model.weights import has_host, open_weights, original_weights
+from diffssr.graphs.runner import OnnxRunner
+from diffssr.graphs.structure import read_graph
+from diffssr.model.weights import has_host, open_weights
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
 from diffssr.runtime.bicubic import BicubicRunner
 from diffssr.runtime.framed import FramedRunner
@@ -89,38 +91,35 @@ def load_runner(
 
 
 def _open(model: Model, backend: Backend, strip: int | None, variant: str | None, *, as_graph: bool) -> OpenModel:
-    kind, path = kind_of(model), Path(str(model))
+    kind, path = kind_of(model), Path(name_of(model))
     if variant and (backend == "pytorch" or kind is Kind.BICUBIC):
         raise DiffssrError(f"Only a graph can be {variant}, and this would not run one. Leave out --precision.")
     if kind is Kind.BICUBIC:
-        scale = shipped.BICUBIC[str(model)]
-        return OpenModel(lambda *_: BicubicRunner(scale), scale, "bicubic", None)
+        return OpenModel.of(BicubicRunner(shipped.BICUBIC[str(model)]))
     if kind is Kind.WEIGHTS:
         return _from_weights(model, backend, strip, variant, as_graph=as_graph)
     if strip is not None or backend == "pytorch" or (kind is Kind.ENGINE and backend == "onnxruntime"):
         raise DiffssrError(f"{model} is already exported, so its --strip and --backend are set. Give its checkpoint.")
     if kind is Kind.BUNDLE:
-        return OpenModel.of_graph(_bundle(path, backend, variant))
+        return OpenModel.of(_bundle(path, backend, variant))
     spec = spec_of(path)
     if variant not in (None, actual := spec.precision if spec.fused else "unfused"):
         raise DiffssrError(f"{model} is {actual}, not {variant}. Give a bundle that has that graph.")
-    return OpenModel.of_graph(_engine(path) if kind is Kind.ENGINE else _graph(path, backend))
+    return OpenModel.of(_engine(path) if kind is Kind.ENGINE else _graph(path, backend))
 
 
-def fixed_sizes(model: PathLike) -> list[Size]:
+def fixed_sizes(model: Model) -> list[Size]:
     """The sizes that a model takes here without padding or tiling; empty if it takes any."""
     kind = kind_of(model)
     if kind in (Kind.WEIGHTS, Kind.BICUBIC):
         return [] if has_host() else list(shipped.bundles(str(model)))
-    return [spec_of(model).size]
+    return [spec_of(name_of(model)).size]
 
 
 def _on_gpu(backend: Backend) -> bool:
     if backend == "tensorrt":
         library.local_target()
     elif backend == "auto" and (cause := library.why_no_engine()):
-        with needs_host(f"As {cause}, this must run on the CPU. That"):
-            import onnxruntime  # noqa: F401
         log.warning("Running the graph on the CPU with ONNX Runtime, as %s. This is far slower than an engine.", cause)
         return False
     return backend != "onnxruntime"
@@ -130,10 +129,14 @@ def _engine(path: Path) -> GraphRunner:
     info = read_engine(path)
     info.graph.refuse_untrained()
     if info.status == "failed":
-        raise CheckError(f"{path} failed its check against PyTorch. Build it from an --unfused export.")
+        raise CheckError(f"{path} failed its check: TensorRT computes it wrongly. Use a bundle, which has a fallback.")
     check_fit(path, info)
     if info.status != "passed":
-        log.warning("This engine has never been checked. Run `diffssr verify` on it, or use a bundle.")
+        log.warning(
+            "%s has never been checked, and TensorRT can build engines that compute wrong pictures. "
+            "Run `diffssr verify` on it, or give its .onnx or bundle, which are checked before the first frame.",
+            path,
+        )
     return TensorRtRunner(path)
 
 
@@ -141,17 +144,13 @@ def _graph(path: Path, backend: Backend) -> GraphRunner:
     read_graph_spec(path).refuse_untrained()
     if _on_gpu(backend):
         return _engine(_built_and_checked(path))
-    with needs_host("Running a graph on the CPU"):
-        from diffssr.graphs.runner import OnnxRunner
-        from diffssr.graphs.structure import read_graph
     return OnnxRunner(*read_graph(path))
 
 
 def _built_and_checked(graph: Path) -> Path:
-    """A bare graph has no stored outputs, so its engine is checked only where its weights are at hand."""
     with cache.built(graph, sha256(graph)) as (path, info):
-        if info.status == "compiled, not run" and original_weights(info.graph.origin):
-            verify_artifact(path)
+        if info.status == "compiled, not run":
+            verify_engine(path, graph)
     return path
 
 
@@ -165,10 +164,10 @@ def _bundle(folder: Path, backend: Backend, variant: str | None) -> GraphRunner:
 def _from_weights(
     model: Model, backend: Backend, strip: int | None, variant: str | None, *, as_graph: bool
 ) -> OpenModel:
-    ready = shipped.bundles(str(model)) if strip is None and backend != "pytorch" else {}
+    ready = shipped.bundles(name_of(model)) if strip is None and backend != "pytorch" else {}
     if ready and not has_host():
-        return OpenModel.of_graph(_bundle(ready[max(ready, key=math.prod)], backend, variant))
-    weights = open_weights(model, f"Running {model}", strip)
+        return OpenModel.of(_bundle(ready[max(ready, key=math.prod)], backend, variant))
+    weights = open_weights(model, f"Running {name_of(model)}", strip)
     from diffssr.model.runner import TorchRunner, sees_gpu
 
     network = weights.network
@@ -193,7 +192,6 @@ def _exported(weights: Checkpoint, size: Size, backend: Backend, variant: str | 
     with needs_host("Exporting"):
         from diffssr.deploy.run import deploy_bundle
         from diffssr.export.run import exported
-        from diffssr.graphs.runner import OnnxRunner
     origin = weights.origin
     if not _on_gpu(backend):
         if variant not in (None, "fp16"):

@@ -10,7 +10,7 @@ from diffssr import StereoPair, calibrate_onnx, export_onnx, load_runner, verify
 from diffssr.calibration import qdq, ranges, selection
 from diffssr.calibration.int8 import _share
 from diffssr.data.footage import Footage
-from diffssr.data.samples import checked_scenes, scored_crops
+from diffssr.data.samples import Sample, checked_scenes, scored_crops
 from diffssr.graphs.structure import Structure, read_graph, write_graph
 from tests.support import making
 
@@ -75,7 +75,8 @@ def test_verify_fails_an_int8_graph_with_bad_ranges(cli, graph, tmp_path):
 def test_the_methods_clip_no_wider_than_the_peak(graph, drawn):
     model, _ = read_graph(graph)
     names = [layer.input for layer in qdq.layers(Structure(model)).values()][2:4]
-    inputs = [np.zeros((2, 64, 96, 3), np.uint8), *(pair.crop(0, 0, 96, 64).stacked() for _, pair in Footage(drawn))]
+    views = [np.zeros((2, 64, 96, 3), np.uint8), *(pair.crop(0, 0, 96, 64).stacked() for _, pair in Footage(drawn))]
+    inputs = [{"stereo": pair} for pair in views]
     peak, *others = (ranges.measure(model, names, inputs, method) for method in ("minmax", "percentile", "entropy"))
     for found in others:
         assert all(0.1 * peak[name] < found[name] <= peak[name] for name in names) and found != peak
@@ -86,10 +87,10 @@ def test_a_layer_that_costs_one_scene_stays_in_fp16(graph, others):
     model, spec = read_graph(graph)
     layers = list(qdq.layers(Structure(model)).values())[1:6:2]
     ((lr, hr),) = scored_crops(making.drawn_pair(0), spec.size, 2, 1)
-    found = ranges.measure(model, [layer.input for layer in layers], [lr.stacked()], "minmax")
+    found = ranges.measure(model, [layer.input for layer in layers], [{"stereo": lr.stacked()}], "minmax")
     found[layers[1].input] /= 20
-    hopeless = [(lr, StereoPair(*np.zeros_like(hr.stacked())))]  # so far off that INT8 changes no score
-    result = selection.select(model, spec, layers, found, [[(lr, hr)]] + [hopeless] * others)
+    hopeless = [Sample(lr, StereoPair(*np.zeros_like(hr.stacked())), {})]  # so far off that INT8 changes no score
+    result = selection.select(model, spec, layers, found, [[Sample(lr, hr, {})]] + [hopeless] * others)
     assert set(result.chosen) == {layers[0].name, layers[2].name}
     mean_loss = result.sensitivity[layers[1].name]
     assert mean_loss < 0.06 if others else mean_loss > 0.1

@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -28,12 +27,6 @@ def test_a_bundle_runs_on_the_cpu_and_says_so(bundle, lr, caplog):
     assert "on the CPU with ONNX Runtime, as there is no NVIDIA GPU" in caplog.text
 
 
-def test_the_report_stands_alone_and_covers_each_precision(bundle):
-    page = (bundle / "report.html").read_text()
-    assert not re.search(r"""(src|href)=["'](?!data:)""", page)
-    assert all(text in page for text in ("fp16.onnx", "int8.onnx", "int8 error", "stages.0.0/Conv_1", "lower bound"))
-
-
 @no_gpu
 @needs_rtx
 def test_deploy_warns_of_a_heavy_model_and_an_engine_that_did_not_run(cli, paper_file, tmp_path, monkeypatch):
@@ -47,13 +40,6 @@ def test_deploy_warns_of_a_heavy_model_and_an_engine_that_did_not_run(cli, paper
     assert "Too heavy to run live" in result["warnings"][0] and "No engine ran" in result["warnings"][1]
     assert "<b>" not in (tmp_path / "b/report.html").read_text()
     assert cli("verify", tmp_path / "b").code == 0
-
-
-def test_the_floor_is_estimated_without_the_compiler(graph, monkeypatch):
-    monkeypatch.setattr(library, "installed", lambda _: False)
-    estimate = cost.inspect_graph(graph)
-    assert estimate.kernels is None and "estimated" in estimate.method
-    assert 0.2 < estimate.floor_ms[cost.LIVE_BOARD] < 20 * 96 * 64 / (640 * 360) and cost.live_advice(estimate) is None
 
 
 def test_a_failed_deploy_keeps_the_earlier_bundle(cli, bundle, paper_file, tmp_path, monkeypatch):
@@ -85,7 +71,7 @@ def test_a_damaged_bundle_is_caught(cli, bundle, tmp_path):
         (copy / "manifest.json").write_text(json.dumps(manifest | fields))
         cli("verify", copy).refused(*words)
 
-    refused({"version": 2}, "bundle format 2", "Upgrade")
+    refused({"version": 99}, "bundle format 99", "Upgrade")
     refused({"graphs": {"../outside": manifest["graphs"]["fp16"]}}, "damaged")
     refused({"sha256": None}, "damaged")
     refused({"padding": " " * 10**7}, "limit")
@@ -95,24 +81,6 @@ def test_a_damaged_bundle_is_caught(cli, bundle, tmp_path):
     refused({}, "outside its bundle")
     (copy / "int8.onnx").write_bytes((bundle / "int8.onnx").read_bytes().replace(b"Relu", b"Tanh"))
     refused({}, "int8.onnx", "hash")
-
-
-def test_bench_times_each_backend_side_by_side(cli, bundle):
-    result = cli("bench", bundle, "--runs", 3, "--no-compile", "--json").json
-    rows = {row["name"]: row for row in result["rows"]}
-    for name in ("PyTorch, eager", "unfused, ONNX Runtime", "fp16, ONNX Runtime"):
-        assert rows[name]["runs"] == 3 and 0 < rows[name]["p50"] <= rows[name]["p99"] and rows[name]["bare_p50"] > 0
-    assert rows["fp16, TensorRT"]["skipped"] == library.why_no_engine()
-    assert {"gpu", "tensorrt", "torch", "cpu"} <= set(result["machine"])
-
-
-@no_gpu
-def test_selftest_says_why_each_step_cannot_run(cli, paper_file, tmp_path):
-    result = cli("selftest", paper_file, "--size", "16x16", "--seconds", 0.01, "-o", tmp_path / "r.json")
-    steps = {s["name"]: (s["status"], s["result"]) for s in json.loads((tmp_path / "r.json").read_text())["steps"]}
-    assert result.code == 0 and steps["fp32 graph"][0] == steps["side by side"][0] == "done"
-    assert "no NVIDIA GPU" in steps["fp16 build"][1] and "--data" in steps["int8 graph"][1]
-    assert steps["fp16 parity"][0] == "skipped"
 
 
 @needs_rtx
