@@ -18,7 +18,7 @@ from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.files import atomic_write, cache_folder
 from diffssr.engines import builder, cuda, failures, library
 from diffssr.engines.runner import REBUILD, TensorRtRunner, check_fit, read_engine
-from diffssr.evaluation.parity import reference_psnr, required_psnr
+from diffssr.evaluation.parity import against_reference
 from diffssr.evaluation.timing import timed
 from diffssr.formats.bundle import Bundle
 from diffssr.formats.engine import EngineInfo, Status
@@ -166,9 +166,7 @@ def _checked(bundle: Bundle, variant: str, path: Path, info: EngineInfo) -> Cach
 def _check(bundle: Bundle, path: Path) -> EngineInfo:
     reference = bundle.reference()
     with TensorRtRunner(path) as runner:
-        runner.bind(runner.spec.probe_inputs())
-        psnr = reference_psnr(runner, reference)
-        reasons = [] if psnr >= required_psnr(runner.spec) else [f"it is {psnr:.1f} dB from its reference"]
+        psnr, reasons = against_reference(runner, reference)
         pair = reference.input(runner.spec.size)
         latency = statistics.median(timed(lambda: runner(pair), runs=20, seconds=3))
     status: Status = "failed" if reasons else "passed"

@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -106,7 +107,20 @@ def _jetson() -> list[Finding]:
     return [
         Finding("JetPack", f"{jetpack} (L4T {release[0]}.{release[1]})", old if release < (36, 4) else None),
         Finding("Power mode", mode, None if "MAXN" in mode else slow),
+        Finding("CSI tools", "installed")
+        if shutil.which("gst-launch-1.0")
+        else Finding("CSI tools", "none", "`sudo apt install gstreamer1.0-tools gstreamer1.0-plugins-good`."),
+        _onnxruntime(),
     ]
+
+
+def _onnxruntime() -> Finding:
+    """In a child, because some versions abort as they load where a power mode has switched cores off."""
+    done = subprocess.run([sys.executable, "-c", "import onnxruntime"], capture_output=True, check=False)
+    if not done.returncode:
+        return Finding("ONNX Runtime", "loads")
+    remedy = "Choose a power mode with every core on (`sudo nvpmodel -m N`), or run scripts/jetson/setup.sh again."
+    return Finding("ONNX Runtime", "does not load, so a shipped model's engine cannot be checked", remedy)
 
 
 def _tensorrt() -> Finding:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs diffssr for a device into a venv that sees JetPack's TensorRT, OpenCV and numpy, and leaves them alone.
+# Installs diffssr for a device into a venv that sees JetPack's TensorRT and OpenCV, and changes no system package.
 # Usage: scripts/jetson/setup.sh [VENV]
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/../.." && pwd)
@@ -15,14 +15,15 @@ python=/usr/bin/python3
 "$venv/bin/python" -m pip install --quiet 'pip>=23'
 "$venv/bin/python" -m pip install --quiet --no-deps "$checkout"
 
-# Every base dependency but OpenCV, with numpy held where the system's OpenCV needs it.
+# Every base dependency but OpenCV. ONNX needs a later numpy than JetPack 6 has, so the venv may get its own: the
+# system's OpenCV works with any later numpy of the same major version.
 "$venv/bin/python" -I - >"$venv/requirements.txt" <<'PYTHON'
 from importlib.metadata import requires
 
 import numpy
 
 print(*(line for line in requires("diffssr") if "extra ==" not in line and "opencv" not in line), sep="\n")
-print(f"numpy=={numpy.__version__}")
+print("numpy~={}.{}".format(*numpy.__version__.split(".")))
 PYTHON
 # JetPack 6 has CUDA 12, and the bindings' major version must not be ahead of the driver's.
 if grep -qs R36 /etc/nv_tegra_release; then echo 'cuda-bindings<13' >>"$venv/requirements.txt"; fi

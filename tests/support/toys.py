@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import onnx.parser
 
-from diffssr.core.pair import Size, fill
+from diffssr.core.pair import Size
 from diffssr.formats import bundle as bundles
 from diffssr.formats.graph import IR_VERSION, OPSET, GraphSpec, Origin
 from diffssr.formats.reference import Reference, output_crops
@@ -43,7 +43,7 @@ def toy_bundle(folder, variants=bundles.VARIANTS, **fields):
     graphs = {name: read_graph(toy_graph(folder / f"{name}.onnx", **fields, **kinds[name])) for name in variants}
     with OnnxRunner(*graphs[variants[0]]) as runner:
         runner.bind(runner.spec.probe_inputs())
-        crops = output_crops(runner(fill(tile := noise_pair(16, 8), runner.size)))
+        crops = output_crops(runner(Reference(tile := noise_pair(16, 8), {}).probe(runner.spec)))
     Reference(tile, {"pytorch": crops, "int8": crops}).save(folder / bundles.REFERENCE)
     bundles.write_manifest(folder, {name: spec for name, (_, spec) in graphs.items()}, {})
     return folder

@@ -1,0 +1,3 @@
+from tests.engines.conftest import gpu, toy
+
+__all__ = ["gpu", "toy"]
