@@ -1,1 +1,1 @@
-"""RigCamera geometry: reading rig files, rectifying, checking the result, and calibrating from a checkerboard."""
+"""Camera geometry: reading rig files, rectifying, checking the result, and making a rig from a checkerboard."""

@@ -11,15 +11,15 @@ import cv2
 import numpy as np
 
 from diffssr.core.pair import StereoPair
+from diffssr.rig.geometry import Matrix
 from diffssr.rig.rectifier import Rectifier
 
 log = logging.getLogger(__name__)
 
 MIN_MATCHES, MAX_ROW_ERROR = 15, 1.5
 WINDOW = (1280, 720)  # of the centre: enough to judge by, at a cost that does not grow
-# The share of matches beyond infinity at which the eyes count as swapped. A rig says where infinity is. Without
-# one the views may converge, as a 3D film's do, and then all but the foreground has a negative disparity.
-MAX_CROSSED, MAX_CROSSED_WITHOUT_RIG = 0.8, 0.97
+MAX_CROSSED = 0.8  # the share of matches beyond infinity, where no real point lies
+MIN_SLOPE, MIN_FOREGROUND = 2, 0.02  # in pixels of disparity from top to bottom; as a share of the picture
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,18 @@ class Verdict:
     @property
     def warning(self) -> str | None:
         return f"{self.cause} {self.remedy}" if self.state in ("rows apart", "swapped") else None
+
+
+@dataclass(frozen=True)
+class _Matches:
+    views: list[Any]  # in grey
+    row_error: float
+    rows: Matrix
+    disparities: Matrix  # 0 at infinity
+
+    @property
+    def crossed(self) -> float:
+        return float(np.mean(self.disparities < -1))
 
 
 def check(raw: StereoPair, rectifier: Rectifier | None = None, *, swap: bool | None = False) -> Verdict:
@@ -48,15 +60,12 @@ def judge(raw: StereoPair, rectifier: Rectifier | None = None, *, swap: bool | N
     if (found := _measure(raw, rectifier)) is None:
         cause = "The views have too little texture to tell whether they are rectified."
         return Verdict("too little texture", None, cause, "Point the camera at a scene with detail.")
-    row_error, crossed = found
-    aligned = row_error <= MAX_ROW_ERROR
-    if aligned and crossed < (MAX_CROSSED if rectifier.has_rig else MAX_CROSSED_WITHOUT_RIG):
+    row_error, aligned = found.row_error, found.row_error <= MAX_ROW_ERROR
+    if aligned and (found.crossed < MAX_CROSSED or (not rectifier.has_rig and _converges(found))):
         return Verdict("ok", row_error)
-    other = _measure(StereoPair(raw.right, raw.left), rectifier) if rectifier.has_rig else (row_error, 1 - crossed)
-    if other and other[0] <= MAX_ROW_ERROR and other[1] < 1 - MAX_CROSSED:
+    other = _measure(StereoPair(raw.right, raw.left), rectifier) if aligned or rectifier.has_rig else None
+    if other and other.row_error <= MAX_ROW_ERROR and other.crossed < 1 - MAX_CROSSED:
         remedy = {True: "Take --swap away.", False: "Add --swap.", None: "Exchange the two views."}[swap]
-        if not rectifier.has_rig:
-            remedy += " Ignore this for a 3D film whose whole scene lies behind the screen."
         return Verdict("swapped", row_error, "The eyes are swapped: the right view comes first.", remedy)
     if aligned:
         cause = "The rows agree, but the scene lies beyond infinity, so the rig's cameras are in the wrong order."
@@ -71,27 +80,44 @@ def judge(raw: StereoPair, rectifier: Rectifier | None = None, *, swap: bool | N
     return Verdict("rows apart", row_error, cause, remedy)
 
 
-def _measure(raw: StereoPair, rectifier: Rectifier) -> tuple[float, float] | None:
-    """The median row error, and the share of matches beyond infinity. None if there is too little texture to tell."""
+def _measure(raw: StereoPair, rectifier: Rectifier) -> _Matches | None:
+    """None if there is too little texture to tell."""
     pair, rig = rectifier(raw), rectifier.rig_for(raw.size)
     x, y = (max(side - most, 0) // 2 for side, most in zip(pair.size, WINDOW, strict=True))
     pair = pair.crop(x, y, *WINDOW)
     if min(pair.size) < 16:
         return None
     sift = cv2.SIFT.create(1000)
-    (points, features), (other_points, other_features) = (
-        sift.detectAndCompute(cv2.cvtColor(view, cv2.COLOR_RGB2GRAY), None) for view in (pair.left, pair.right)
-    )
+    views = [cv2.cvtColor(view, cv2.COLOR_RGB2GRAY) for view in (pair.left, pair.right)]
+    (points, features), (other_points, other_features) = (sift.detectAndCompute(view, None) for view in views)
     if min(len(points), len(other_points)) < MIN_MATCHES:
         return None
     matches = [a for a, b in cv2.BFMatcher().knnMatch(features, other_features, k=2) if a.distance < 0.7 * b.distance]
     if len(matches) < MIN_MATCHES:
         return None
-    across, down = np.array([np.subtract(points[m.queryIdx].pt, other_points[m.trainIdx].pt) for m in matches]).T
-    row_error = float(np.median(np.abs(down)))
+    left, right = np.array([(points[m.queryIdx].pt, other_points[m.trainIdx].pt) for m in matches]).transpose(1, 2, 0)
+    row_error = float(np.median(apart := np.abs(left[1] - right[1])))
+    true = apart <= max(row_error, MAX_ROW_ERROR)  # a match that is far off its row is a false one
     infinity = rig.left.projection[0, 2] - rig.right.projection[0, 2] if rig else 0
-    # A match that is far off its row is a false one.
-    return row_error, float(np.mean(across[np.abs(down) <= max(row_error, MAX_ROW_ERROR)] < infinity - 1))
+    return _Matches(views, row_error, left[1, true], (left[0] - right[0])[true] - infinity)
+
+
+def _converges(found: _Matches) -> bool:
+    """Whether disparities are negative because the views converge, as a 3D film's do, and not from swapped eyes."""
+    # The lower part of a picture is as a rule the nearer, and so has the greater disparity.
+    upper, _, lower = np.array_split(found.disparities[np.argsort(found.rows)], 3)
+    if abs(slope := np.median(lower) - np.median(upper)) > MIN_SLOPE:
+        return bool(slope > 0)
+    # Else look for a subject at the screen or before it. It may be too smooth to have features.
+    least = max(int(np.percentile(found.disparities, 10)) - 4, -found.views[0].shape[1] // 4)
+    count = 16 * (-least // 16 + 2)
+    if found.views[0].shape[1] < 2 * count:
+        return False
+    matcher = cv2.StereoBM.create(count, 11)
+    matcher.setMinDisparity(least)
+    matcher.setSpeckleWindowSize(100)
+    matcher.setSpeckleRange(16)
+    return bool(np.mean(matcher.compute(found.views[0], found.views[1]) > -16) > MIN_FOREGROUND)  # in 16ths of a pixel
 
 
 def diagnose(raw: StereoPair, rectify: Callable[[StereoPair], StereoPair], *, has_rig: bool) -> tuple[Any, str | None]:

@@ -18,7 +18,8 @@ FILES = ("left.yaml", "right.yaml", "rotations.yaml")
 def message_fields(message: Any) -> dict[str, Any]:
     """Of a message from rclpy, rospy or rosbags. ROS 1 names the matrices in capitals."""
     fields = {name: list(getattr(message, name if hasattr(message, name) else name.upper())) for name in "dkrp"}
-    return fields | {name: getattr(message, name) for name in ("width", "height", "distortion_model")}
+    fields |= {name: getattr(message, name) for name in ("width", "height", "distortion_model")}
+    return fields | {name: getattr(message, name, 1) for name in ("binning_x", "binning_y")}
 
 
 def write_camera_info(

@@ -17,20 +17,12 @@ log = logging.getLogger(__name__)
 Matrix = NDArray[Any]  # of float64
 # Of a rectified view's focal length to its lens's. OpenCV's estimate leaves this range when it fails.
 ZOOMS = (0.6, 1.25)
+MIN_FOCAL = 1e-3
 MAX_STATED_ZOOM = 2  # a file's own rectification is kept up to here
 
 
 class RigError(ValueError):
     """What is wrong with a rig. Whoever knows its files adds their names."""
-
-
-def numbers(values: Any, *shape: int) -> Matrix:
-    """A parsed list, or list of rows, as finite numbers. Nothing deeper is expanded: YAML aliases can be huge."""
-    rows = [row if isinstance(row, (list, np.ndarray)) else [row] for row in values]
-    array = np.array([float(value) for row in rows[:17] for value in row[:17]])
-    if not np.isfinite(array).all() or np.abs(array).max(initial=0) > 1e9:
-        raise RigError("it holds a number that is not finite")
-    return array.reshape(shape or -1)
 
 
 def intrinsics(fx: float, fy: float, cx: float, cy: float) -> Matrix:
@@ -44,7 +36,7 @@ class Lens:
     fisheye: bool = False
 
     def __post_init__(self) -> None:
-        if self.matrix[0, 0] <= 0 or self.matrix[1, 1] <= 0:
+        if self.matrix.diagonal().min() <= MIN_FOCAL:
             raise RigError("a focal length is 0, so the camera was never calibrated")
         if len(self.distortion) not in ((4,) if self.fisheye else (4, 5, 8, 12, 14)):
             raise RigError(f"{len(self.distortion)} distortion coefficients do not fit its lens model")
@@ -58,10 +50,10 @@ class RigCamera:
     turned: Matrix | None = None  # the rotation that rectified them before they reached us
 
     def __post_init__(self) -> None:
-        _check_rotation(self.rotation)
+        check_rotation(self.rotation)
         if self.turned is not None:
-            _check_rotation(self.turned)
-        if not (np.isfinite(self.projection).all() and self.projection[0, 0] > 0 and self.projection[1, 1] > 0):
+            check_rotation(self.turned)
+        if not (np.isfinite(self.projection).all() and self.projection[[0, 1, 2], [0, 1, 2]].min() > MIN_FOCAL):
             raise RigError("its lenses and pose give no rectified view")
 
     @classmethod
@@ -85,6 +77,7 @@ class Rig:
     size: Size  # of the rectified views
     metric: bool = True  # whether the baseline is known to be in metres
     warps: bool = True  # False if the views come rectified, so that at most a crop and a resize are left
+    remark: tuple[int, str] | None = None  # on the baseline's unit, with its level for the log
 
     @property
     def baseline(self) -> float:
@@ -103,7 +96,7 @@ class Rig:
     def with_baseline(self, metres: float) -> Rig:
         projection = self.right.projection.copy()
         projection[0, 3] = -projection[0, 0] * metres
-        return replace(self, right=replace(self.right, projection=projection), metric=True)
+        return replace(self, right=replace(self.right, projection=projection), metric=True, remark=None)
 
     def cropped(self, x: int, y: int, width: int, height: int) -> Rig:
         return self._moved(intrinsics(1, 1, -x, -y), Size(width, height))
@@ -130,20 +123,13 @@ def reprojection(left: Matrix, right: Matrix) -> Matrix:
     )
 
 
-def check_size(calibrated: Any, size: Size) -> None:
-    width, height = numbers(calibrated, 2)
-    if (width, height) != size:
-        raise RigError(
-            f"it was calibrated at {width:.0f}x{height:.0f} and the views are {size}. Sensor modes crop differently, "
-            "so it cannot be scaled: capture at its size, or calibrate at this one"
-        )
-
-
 def from_pose(left: Lens, right: Lens, rotation: Matrix, shift: Matrix, size: Size) -> Rig:
     """From X_right = rotation X_left + shift. The views are zoomed, within limits, until every pixel is valid."""
-    _check_rotation(rotation)
+    check_rotation(rotation)
     if abs(shift[0]) <= np.abs(shift[1:]).max():
         raise RigError("its cameras are not side by side")
+    if np.trace(rotation) < 1:
+        raise RigError("its cameras face over 90 degrees apart")
     if left.fisheye != right.fisheye:
         raise RigError("one lens is a fisheye and the other is not")
     if shift[0] > 0:
@@ -192,6 +178,6 @@ def _own_view(left: Lens, right: Lens) -> Matrix:
     return np.c_[intrinsics(focal, focal, *centre), np.zeros(3)]
 
 
-def _check_rotation(rotation: Matrix) -> None:
+def check_rotation(rotation: Matrix) -> None:
     if not np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-2) or np.linalg.det(rotation) < 0:
         raise RigError("its rotation matrix is not a rotation")

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
@@ -17,16 +18,17 @@ from numpy.typing import ArrayLike
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file
 from diffssr.core.pair import Pixels, Size, StereoPair
-from diffssr.rig import robotics
+from diffssr.rig import containers
 from diffssr.rig.camera_info import message_fields
-from diffssr.rig.geometry import Lens, Matrix, Rig, RigError, check_size, from_pose, numbers, reprojection, scaling
-from diffssr.rig.reading import MAX_BYTES, read_rig
+from diffssr.rig.geometry import Matrix, Rig, RigError, reprojection, scaling
+from diffssr.rig.reading import assemble
 
 log = logging.getLogger(__name__)
 
 SizeLike = str | tuple[int, int]
 RoiLike = str | tuple[int, int, int, int]
 MAX_SIDE, MAX_PIXELS = 16384, 2**26  # of a resized view
+MAX_BYTES = 10**8  # some files hold their remap tables
 BASELINES_MM = (0.1, 1e6)
 
 
@@ -58,6 +60,7 @@ class Rectifier:
 
     Args:
         files: A rig file, or two where each camera has its own, left first. With none, nothing is rectified.
+            `FILE:A,B` chooses two of a file's cameras.
         baseline_mm: The distance between the cameras, in place of the rig's. Needed if its unit is unclear.
         roi: The part of the rectified views to keep, as `"X,Y,W,H"` or a tuple.
         resize: The size to scale that part to, as `"WxH"` or a tuple.
@@ -71,10 +74,16 @@ class Rectifier:
         roi: RoiLike | None = None,
         resize: SizeLike | None = None,
     ) -> None:
-        paths = [files] if isinstance(files, (str, os.PathLike)) else files
+        paths = [os.fspath(path) for path in ([files] if isinstance(files, (str, os.PathLike)) else files)]
+        choice: tuple[str, ...] = ()
+        for i, path in enumerate(paths):
+            if not os.path.exists(path) and (match := re.fullmatch(r"(.+):(\w+),(\w+)", path)):
+                paths[i], choice = match[1], match.groups()[1:]
         self.files = [existing_file(path, "a rig file", MAX_BYTES) for path in paths]
-        self._read: Callable[[Size], Rig] | None = partial(read_rig, self.files) if self.files else None
-        self._whole: dict[Size, Rig] = {}  # shared with framed copies, so that a rig is read and remarked on once
+        self._read: Callable[[Size], Rig] | None = partial(_of_files, self.files, choice) if self.files else None
+        # Both are shared with framed copies, so that a rig is read and remarked on once.
+        self._whole: dict[Size, Rig] = {}
+        self._remarked: set[str] = set()
         self._set_baseline(baseline_mm)
         self._frame(roi, resize)
 
@@ -121,8 +130,9 @@ class Rectifier:
             size: The size that was calibrated. Views of another are then refused.
             fisheye: Whether the coefficients are those of `cv2.fisheye`.
         """
-        made = cls()
-        made._read = partial(_of_matrices, K1, D1, K2, D2, R, T, fisheye, size and Size.of(size))
+        given = {"K1": K1, "D1": D1, "K2": K2, "D2": D2, "R": R, "T": T, "fisheye": fisheye, "unit": "m"}
+        made, stated = cls(), {} if size is None else Size.of(size)._asdict()
+        made._read = partial(assemble, [containers.flattened(given | stated)])
         return made
 
     @classmethod
@@ -134,8 +144,8 @@ class Rectifier:
             right: The right camera's.
             rectified: Whether the views are already rectified, as on an `image_rect` topic. They then pass through.
         """
-        made = cls()
-        made._read = partial(robotics.of_messages, [message_fields(left), message_fields(right)], rectified=rectified)
+        made, cameras = cls(), {"left": message_fields(left), "right": message_fields(right)}
+        made._read = partial(assemble, [containers.flattened(cameras)], rectified=rectified)
         return made
 
     def framed(self, roi: RoiLike | None = None, resize: SizeLike | None = None) -> Rectifier:
@@ -193,7 +203,7 @@ class Rectifier:
             size: What the pair has been scaled to, such as the size of the model's output.
         """
         size = size if isinstance(size, Size) else Size.of(size)
-        if not (self._plan and (rig := self._plan.framed) and rig.metric):
+        if (rig := self._metric_rig()) is None:
             return None
         by = scaling(size.width / rig.size.width, size.height / rig.size.height)
         return by @ rig.left.projection, by @ rig.right.projection
@@ -209,14 +219,20 @@ class Rectifier:
     @property
     def baseline(self) -> float | None:
         """In metres."""
-        rig = self._plan and self._plan.framed
-        return rig.baseline if rig and rig.metric else None
+        return rig.baseline if (rig := self._metric_rig()) else None
 
     @property
     def rotations(self) -> tuple[Matrix, Matrix] | None:
         """For each eye, the 3x3 R in X_rectified = R X_camera."""
-        rig = self._plan and self._plan.framed
-        return rig.rotations if rig else None
+        return self._plan.framed.rotations if self._plan and self._plan.framed else None
+
+    def _metric_rig(self) -> Rig | None:
+        rig = self._plan.framed if self._plan else None
+        # Only now: the unit matters to nobody who does not ask for the geometry.
+        if rig and rig.remark and rig.remark[1] not in self._remarked:
+            self._remarked.add(rig.remark[1])
+            log.log(rig.remark[0], "%s To set it, give --baseline in mm.", rig.remark[1])
+        return rig if rig and rig.metric else None
 
     def _copy(self, roi: RoiLike | None, resize: SizeLike | None) -> Rectifier:
         other = copy.copy(self)
@@ -254,17 +270,13 @@ class Rectifier:
     def _whole_rig(self, raw: Size) -> Rig | None:
         if self._read is None:
             return None
-        if (rig := self._whole.get(raw)) is None:
-            try:
-                rig = self._whole[raw] = self._read(raw)
-            except (RigError, ValueError) as error:
-                raise DiffssrError(f"Cannot use the rig: {error}.") from error
-            if not rig.metric and self._baseline_mm is None:
-                log.warning(
-                    "The rig's baseline is in no clear unit, so there is no camera_info. Give --baseline in mm."
-                )
-        if not (rig.baseline or self._baseline_mm):
-            raise DiffssrError("Cannot use the rig: there is no baseline between its two projection matrices.")
+        try:
+            rig = self._whole[raw] = self._whole.get(raw) or self._read(raw)
+            if not (rig.baseline or self._baseline_mm):
+                raise RigError("there is no baseline between its cameras: calibrate them as a stereo pair")
+        except RigError as error:
+            name = " and ".join(map(str, self.files)) or "that was given"
+            raise DiffssrError(f"Cannot use the rig {name}: {error}. `diffssr rig` makes a new one.") from error
         return rig.with_baseline(self._baseline_mm / 1000) if self._baseline_mm else rig
 
 
@@ -285,10 +297,8 @@ def _fixed(rig: Rig, _: Size) -> Rig:
     return rig
 
 
-def _of_matrices(k1: Any, d1: Any, k2: Any, d2: Any, r: Any, t: Any, fisheye: bool, stated: Any, size: Size) -> Rig:
-    check_size(list(stated or size), size)
-    left, right = (Lens(numbers(k, 3, 3), numbers(d), fisheye) for k, d in ((k1, d1), (k2, d2)))
-    return from_pose(left, right, numbers(r, 3, 3), numbers(t, 3), size)
+def _of_files(files: list[Path], choice: tuple[str, ...], size: Size) -> Rig:
+    return assemble([document for file in files for document in containers.load(file)], size, choice)
 
 
 def _remapped(view: Pixels, maps: tuple[Any, Any], interpolation: int) -> Pixels:

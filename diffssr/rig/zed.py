@@ -1,17 +1,15 @@
-"""A ZED's factory file, SN*.conf."""
+"""A ZED's factory file, SN*.conf, which holds a rig for each of the camera's modes."""
 
 from __future__ import annotations
 
-import configparser
-from collections.abc import Mapping
-
-import cv2
-import numpy as np
-
 from diffssr.core.pair import Size
-from diffssr.rig.geometry import Lens, Rig, RigError, from_pose, intrinsics, numbers
+from diffssr.rig.containers import Document
+from diffssr.rig.geometry import RigError
+from diffssr.rig.keys import parsed
 
 MODES = {
+    Size(3840, 2160): "4k",
+    Size(3200, 1800): "qhdplus",
     Size(2208, 1242): "2k",
     Size(1920, 1200): "fhd1200",
     Size(1920, 1080): "fhd",
@@ -21,33 +19,36 @@ MODES = {
 }
 
 
-def read(text: str, size: Size) -> Rig:
-    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
-    parser.read_string("\n".join(line.strip() for line in text.lower().splitlines()))
-    sizes = {known: mode for known, mode in MODES.items() if f"left_cam_{mode}" in parser}
+def for_size(document: Document, size: Size) -> Document:
+    """The rig of one mode, under ordinary names. A document that is not a ZED's is left as it is."""
+    sections: dict[str, dict[str, list[str]]] = {}
+    for key, words in document.items():
+        sections.setdefault(key[0].lower(), {})[key[-1].lower()] = words
+    if not (sizes := {known: mode for known, mode in MODES.items() if f"left_cam_{mode}" in sections}):
+        return document
     if size not in sizes:
         raise RigError(
             f"it has sections for {', '.join(map(str, sizes))}, and the views are {size}: capture at one of those"
         )
-    mode, stereo = sizes[size], parser["stereo"]
+    mode, stereo = sizes[size], sections.get("stereo", {})
 
-    def values(*keys: str) -> list[str]:
+    def value(name: str) -> str:
         """Newer files drop the mode from some keys. A key that is not there must not read as 0."""
-        return [stereo[f"{key}_{mode}" if f"{key}_{mode}" in stereo else key] for key in keys]
+        if (key := f"{name}_{mode}") not in stereo and (key := name) not in stereo:
+            raise RigError(f"its [STEREO] section lacks {name.upper()}_{mode.upper()}")
+        return str(parsed(key, stereo[key], 1)[0])
 
     # The oldest files give the baseline alone.
-    offsets = values("ty", "tz") if any(key.startswith(("ty", "tz")) for key in stereo) else ["0", "0"]
-    shift = numbers([stereo["baseline"], *offsets]) * (-1, 1, 1) / 1000
-    rotation = np.asarray(cv2.Rodrigues(numbers(values("rx", "cv", "rz")))[0])
-    lenses = [
-        _lens(parser[f"{eye}_cam_{mode}"], parser[f"{eye}_disto" if f"{eye}_disto" in parser else f"{eye}_cam_{mode}"])
-        for eye in ("left", "right")
-    ]
-    return from_pose(lenses[0], lenses[1], rotation, shift, size)
-
-
-def _lens(camera: Mapping[str, str], distortion: Mapping[str, str]) -> Lens:
-    fisheye = "k4" in distortion and "p1" not in distortion and "p2" not in distortion
-    rest = ("k3", "k4") if fisheye else ("p1", "p2", "k3", "k4", "k5", "k6")
-    coefficients = numbers([distortion["k1"], distortion["k2"], *(distortion.get(key, "0") for key in rest)])
-    return Lens(intrinsics(*numbers([camera[key] for key in ("fx", "fy", "cx", "cy")])), coefficients, fisheye)
+    offsets = map(value, ("ty", "tz")) if any(key.startswith(("ty", "tz")) for key in stereo) else ("0", "0")
+    rig: Document = {
+        ("R",): [value("rx"), value("cv"), value("rz")],
+        ("T",): [str(-float(value("baseline"))), *offsets],
+        ("unit",): ["mm"],
+        ("size",): list(map(str, size)),
+    }
+    for eye in ("left", "right"):
+        camera = sections.get(f"{eye}_cam_{mode}", {})
+        if distortion := sections.get(f"{eye}_disto"):  # which replaces all of the mode's coefficients
+            camera = {name: words for name, words in camera.items() if not name.startswith(("k", "p"))} | distortion
+        rig |= {(eye, name): words for name, words in camera.items()}
+    return rig
