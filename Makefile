@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bundles
+.PHONY: demo test lint prebuilt
 
 demo: .venv/installed
 	$(BIN)/diffssr demo --output demo
@@ -15,7 +15,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bundles: .venv/installed
+prebuilt: .venv/installed
 	$(BIN)/python -m scripts.make_prebuilt
 
 .venv/installed: pyproject.toml

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from diffssr.engines.build import build_engine
     from diffssr.evaluation.protocol import evaluate
     from diffssr.export.run import export_onnx
+    from diffssr.formats.artifacts import Foreign
     from diffssr.live.frame import Frame
     from diffssr.live.run import calibrate_rig, open_stream, run_stream
     from diffssr.live.settings import Capture
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Capture": "live.settings",
+    "Foreign": "formats.artifacts",
     "Frame": "live.frame",
     "Rectifier": "rig.rectifier",
     "Runner": "core.runner",
@@ -57,10 +59,10 @@ _MODULES = {
     "verify_artifact": "deploy.verify",
 }
 __all__ = [
-    "Capture", "CheckError", "DiffssrError", "Frame", "Rectifier", "Runner", "StereoPair", "benchmark", "build_engine",
-    "calibrate_onnx", "calibrate_rig", "check_hardware", "deploy_bundle", "diagnose", "evaluate", "export_onnx",
-    "inspect_graph", "load_runner", "open_stream", "read_pair", "run_stream", "train_model", "upscale_files",
-    "verify_artifact",
+    "Capture", "CheckError", "DiffssrError", "Foreign", "Frame", "Rectifier", "Runner", "StereoPair", "benchmark",
+    "build_engine", "calibrate_onnx", "calibrate_rig", "check_hardware", "deploy_bundle", "diagnose", "evaluate",
+    "export_onnx", "inspect_graph", "load_runner", "open_stream", "read_pair", "run_stream", "train_model",
+    "upscale_files", "verify_artifact",
 ]  # fmt: skip
 
 

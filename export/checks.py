@@ -3,71 +3,109 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, numpy_helper
+import torch
+from numpy.typing import NDArray
+from skimage.data import astronaut
 
 from diffssr.core.errors import CheckError, DiffssrError
-from diffssr.core.pair import Size
-from diffssr.data.samples import sample_pair, scored_crops
-from diffssr.export.fused import emit, fused_graph
-from diffssr.export.graph import MAX_ELEMENTS, Graph
-from diffssr.formats.graph import IR_VERSION, OPSET, GraphSpec
-from diffssr.graphs.ranges import peaks
+from diffssr.core.pair import Size, StereoPair, to_float, to_pixels
+from diffssr.data.samples import crops
+from diffssr.evaluation.metrics import psnr
+from diffssr.evaluation.parity import FP16_PSNR
+from diffssr.export.passes import half
+from diffssr.export.trace import Contract
+from diffssr.formats.graph import INPUT, IR_VERSION, OPSET, GraphSpec
+from diffssr.graphs import cost
+from diffssr.graphs.lowering import lowered
+from diffssr.graphs.ranges import run_with_peaks
+from diffssr.graphs.runner import open_session
 from diffssr.graphs.structure import Structure
 from diffssr.model.network import Network
 
-MAX_SIDE = 8192
-FP16_LIMIT = 65504 / 2  # half of the range is left for pictures brighter or busier than the probe's
-PROBE_SIZE = Size(96, 48)
-FORBIDDEN = {"Shape", "ScatterND", "If", "Loop", "NonZero", "Attention", "RMSNormalization"}
+PROBE_PIXELS, MAX_PROBES, PROBE_DISPARITY = 10_000, 6, 6
+FLOAT_ERROR = 1e-3  # a quarter of a level; a uint8 output may be off by one
+# About a minute on two cores. Rounding every tensor takes three times as long, and `verify` does it at any size.
+MOST_FLOP, MOST_ROUNDED_FLOP = 6e12, 1e12
+SIZE_STEP = 64  # a smaller size keeps its remainders by this, and so its padding
+# What TensorRT 10.3 lacks at opset 19, and what depends on values or on a shape that is still open.
+UNSUPPORTED = {
+    *("BitShift", "Bernoulli", "BlackmanWindow", "CenterCropPad", "Col2Im", "Compress", "ConvInteger", "DFT", "Det"),
+    *("HammingWindow", "HannWindow", "If", "Loop", "MatMulInteger", "MaxRoiPool", "MaxUnpool", "MelWeightMatrix"),
+    *("Multinomial", "NonZero", "STFT", "Scan", "SequenceAt", "Shape", "SplitToSequence", "Unique"),
+    *("BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Attention", "RMSNormalization"),
+}
 
 
-def check_size(network: Network, spec: GraphSpec) -> None:
-    """Refuse a size at which a tensor would pass TensorRT's limit, and name one that fits."""
+def probe_tensors(spec: GraphSpec) -> list[NDArray[Any]]:
+    """Crops of a photograph that has pure black and white, and is in no benchmark."""
+    photo = astronaut()
+    pair = StereoPair(photo[:, :-PROBE_DISPARITY], photo[:, PROBE_DISPARITY:])
+    views = (crop.stacked() for crop in islice(crops(pair, spec.size, PROBE_PIXELS), MAX_PROBES))
+    return [view if spec.io == "uint8" else to_float(view) for view in views]
 
-    def excess(size: Size) -> float:
-        if max(size) > MAX_SIDE:
-            return (max(size) / MAX_SIDE) ** 2
-        emit(g := Graph(split_attention=spec.fused), network, replace(spec, size=size))
-        return g.largest / MAX_ELEMENTS
 
-    size = spec.size
-    while (over := excess(size)) > 1:
-        size = Size(*(max(math.floor(side / max(over ** (1 / 3), 1.05)), 1) for side in size))
-    if size != spec.size:
-        raise DiffssrError(
-            f"At {spec.size} a side would pass {MAX_SIDE} pixels or a tensor 2^31 elements, which TensorRT refuses. "
-            f"--size {size} fits, and larger pictures are tiled."
+def affordable_size(graph: onnx.ModelProto, network: Network, size: Size) -> Size:
+    """The graph's own size, unless a CPU would need minutes or many GB to run the network at it."""
+    flop, memory = cost.flop(Structure(graph)), math.prod(size) / math.prod(network.largest_tile)
+    if network.fixed_size or (flop <= MOST_FLOP and memory <= 2):
+        return size
+    shrink = math.sqrt(max(flop / MOST_ROUNDED_FLOP, memory))
+    return Size(*(min(side, max(int(side / shrink) // SIZE_STEP, 1) * SIZE_STEP + side % SIZE_STEP) for side in size))
+
+
+def compare(graph: onnx.ModelProto, spec: GraphSpec, network: Network) -> half.Reasons:
+    """Hold an FP32 graph to the unswapped network. For FP16, say which tensors must stay FP32 for that to hold."""
+    others, contract = spec.probe_inputs(), Contract(network, spec).eval()
+    feeds = [{INPUT: tensor, **others} for tensor in probe_tensors(spec)]
+    with torch.no_grad():
+        expected = np.concatenate([contract(*map(torch.from_numpy, feed.values())).numpy() for feed in feeds])
+    got, peaks = run_with_peaks(graph, feeds)
+    if broken := [name for name, peak in peaks.items() if math.isnan(peak)]:
+        raise CheckError(f"{spec.origin.model} gives NaN on a real picture, first in {broken[0]}. Check its weights.")
+    error = np.abs(got.astype(np.float32) - expected).max() if got.shape == expected.shape else math.inf
+    if not error <= (1 if spec.io == "uint8" else FLOAT_ERROR * max(np.abs(expected).max(), 1)):
+        raise CheckError(
+            f"The traced graph differs from {spec.origin.model} by {error:.3g}, so nothing was written. "
+            "A network must give the same output for the same input, and must not hold state between calls."
         )
+    if spec.precision == "fp32":
+        return {}
+    wide = half.unsafe(graph, peaks)
+    if cost.flop(Structure(graph)) > MOST_ROUNDED_FLOP:
+        return wide
+    for attempt in (lambda: wide, lambda: half.every_sum(graph) | wide):
+        session = open_session(lowered(half.to_fp16(graph, kept := attempt()), round_fp16=True))
+        got = np.concatenate([session.run(None, feed)[0] for feed in feeds])
+        pixels = (got, expected) if spec.io == "uint8" else (to_pixels(np.nan_to_num(got)), to_pixels(expected))
+        if (closeness := psnr(*pixels)) >= FP16_PSNR:
+            return kept
+    raise CheckError(
+        f"In FP16 the graph is {closeness:.1f} dB from {spec.origin.model}, under {FP16_PSNR:g}, even with every sum "
+        "in FP32. `diffssr export --precision fp32` gives a graph that keeps it all."
+    )
 
 
-def check_fp16_range(network: Network, spec: GraphSpec) -> None:
-    """Fail, naming the first tensor that FP16 cannot hold on real crops."""
-    model = fused_graph(network, replace(spec, size=PROBE_SIZE, io="uint8"))
-    structure = Structure(model)
-    found = {
-        name: float(np.abs(numpy_helper.to_array(t)).max())
-        for name, t in structure.constants.items()
-        if t.data_type == TensorProto.FLOAT16
-    }
-    if max(found.values()) <= FP16_LIMIT:
-        names = [name for name in structure.producer if structure.types[name] == TensorProto.FLOAT16]
-        samples = scored_crops(sample_pair(), PROBE_SIZE, spec.scale, 2 * math.prod(PROBE_SIZE))
-        found = peaks(model, names, (lr.stacked() for lr, _ in samples))
-    for name, peak in found.items():
-        if not peak <= FP16_LIMIT:
-            raise CheckError(f"Tensor {name} reaches {peak:.3g}, too near or past FP16's 65504. Use --precision fp32.")
+def check_operators(graph: onnx.ModelProto) -> None:
+    for node in graph.graph.node:
+        smoothed = node.op_type == "Resize" and any(a.name == "antialias" and a.i for a in node.attribute)
+        if node.domain or node.op_type in UNSUPPORTED or smoothed:
+            raise DiffssrError(
+                f"`{node.name.rpartition('/')[0] or 'forward'}` needs the operator {node.op_type}"
+                f"{' with antialiasing' if smoothed else ''}, which a static TensorRT engine lacks. "
+                "Write that step another way."
+            )
 
 
 def check_contract(model: onnx.ModelProto) -> None:
     onnx.checker.check_model(model, full_check=True)
     opsets = {opset.domain: opset.version for opset in model.opset_import}
-    operators = {node.op_type for node in model.graph.node if node.domain or node.op_type in FORBIDDEN}
-    if opsets.get("") != OPSET or model.ir_version != IR_VERSION or operators:
+    if opsets.get("") != OPSET or model.ir_version != IR_VERSION:
         raise CheckError(
-            f"The graph came out with opsets {opsets}, IR {model.ir_version} and the operators {sorted(operators)}, "
-            "which not every TensorRT reads. Install the torch, onnx and onnxsim versions of the `dev` extra."
+            f"The graph came out with opsets {opsets} and IR {model.ir_version}, which not every TensorRT reads. "
+            "Install the torch, onnx and onnxsim versions of the `dev` extra."
         )

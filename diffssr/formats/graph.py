@@ -48,6 +48,11 @@ class GraphSpec:
     denoise: float | None = None  # the noise level that is baked in
     fp32: tuple[str, ...] = ()  # what an FP16 graph keeps in FP32, each with its reason
 
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """By name, the pair's first."""
+        grids = inputs.grid_shapes(self.size, self.scale) if self.grids else {}
+        return {INPUT: self.shape()} | grids | ({inputs.NOISE: (1,)} if self.noise_input else {})
+
     def default_inputs(self) -> inputs.Inputs:
         """Its inputs beside the pair, set to change nothing."""
         grids = inputs.identity_grids(self.size, self.scale) if self.grids else {}

@@ -21,6 +21,11 @@ PROBE_NOISE = 3.0
 PROBE_WARPS = ((0.012, 0.985, 0.004), (-0.009, 0.99, -0.006))  # each eye's turn in radians, zoom and vertical shift
 
 
+def grid_shapes(size: Size, scale: int) -> dict[str, tuple[int, ...]]:
+    factors = {RECTIFY_GRID: 1, RESTORE_GRID: 1, OUTPUT_GRID: scale}
+    return {name: (2, size.height * factor, size.width * factor, 2) for name, factor in factors.items()}
+
+
 def identity_grids(size: Size, scale: int) -> Inputs:
     """For views that are already rectified."""
     return _affine_grids(size, scale, ((0, 1, 0), (0, 1, 0)))

@@ -16,6 +16,11 @@ def checkpoints() -> dict[str, Path]:
     return {path.stem: path for path in sorted(WEIGHTS.glob("*.safetensors"))}
 
 
+def graph(model: str) -> Path | None:
+    """A shipped model's graph of any size, with which a device needs no torch."""
+    return checkpoints()[model].with_suffix(".onnx") if model in checkpoints() else None
+
+
 def bundles(model: str) -> dict[Size, Path]:
     """A shipped model's prebuilt bundles, with which a device needs no host."""
     folders = sorted((BUNDLES / model).glob("*x*")) if model in checkpoints() else []

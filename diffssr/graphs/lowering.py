@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+import onnx_ir as ir
 
 from diffssr.graphs.structure import Attention, Structure
 
 MOVES = {"Reshape", "Transpose", "Slice", "Concat", "Gather", "DepthToSpace", "Identity", "Relu", "Split"}
+MOVES |= {"Squeeze", "Unsqueeze"}
+FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 
 def lowered(model: onnx.ModelProto, *, round_fp16: bool, fuse: bool = True) -> onnx.ModelProto:
@@ -16,55 +18,59 @@ def lowered(model: onnx.ModelProto, *, round_fp16: bool, fuse: bool = True) -> o
 
     `fuse` gives strip attention to the provider's own kernel: written out, its scores take gigabytes.
     """
-    structure = Structure(model)
-    constants = [_widened(tensor) for tensor in model.graph.initializer]
-    strips = [attention for attention in structure.attentions() if fuse and not attention.biased]
-    fused = {attention.nodes[-1].output[0]: attention for attention in strips}
-    skipped = {name for attention in strips for name in attention.scores}
-    nodes = []
-    for original in structure.nodes:
-        if (name := original.output[0]) in skipped:
-            continue
-        nodes += _fused(fused[name], structure, constants) if name in fused else [_widened_node(original)]
-        if round_fp16 and structure.types.get(name) == TensorProto.FLOAT16 and original.op_type not in MOVES:
-            nodes[-1].output[0] = f"{name}/exact"
-            nodes.append(helper.make_node("Cast", [f"{name}/exact"], [f"{name}/half"], to=TensorProto.FLOAT16))
-            nodes.append(helper.make_node("Cast", [f"{name}/half"], [name], to=TensorProto.FLOAT))
-    graph = helper.make_graph(nodes, model.graph.name, model.graph.input, model.graph.output, constants)
-    opsets = [*model.opset_import, helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, ir_version=model.ir_version, opset_imports=opsets)
+    structure, edited = Structure(model), ir.from_proto(model)
+    graph = edited.graph
+    made = {node.outputs[0].name: node for node in graph}
+    for attention in structure.attentions() if fuse else ():
+        if is_plain(attention, structure):
+            _fuse(graph, [made[node.output[0]] for node in attention.nodes], structure)
+    for value in graph.initializers.values():
+        if value.const_value is not None and value.const_value.dtype == HALF:
+            value.const_value, value.type = _widened(value.const_value), ir.TensorType(FLOAT)
+    for node in list(graph):
+        for name, attribute in list(node.attributes.items()):
+            if name == "to" and attribute.value == HALF:
+                node.attributes[name] = ir.AttrInt64(name, FLOAT)
+            elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == HALF:
+                node.attributes[name] = ir.AttrTensor(name, _widened(attribute.value))
+        for value in (value for value in node.outputs if structure.types.get(value.name or "") == HALF):
+            value.type = ir.TensorType(FLOAT)
+            if round_fp16 and node.op_type not in MOVES:
+                _round(node, value)
+    graph.opset_imports["com.microsoft"] = 1
+    return ir.to_proto(edited)
 
 
-def _widened(tensor: TensorProto) -> TensorProto:
-    if tensor.data_type != TensorProto.FLOAT16:
-        return tensor
-    return numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name)
+def is_plain(attention: Attention, structure: Structure) -> bool:
+    """No bias and no broadcasting, as the provider's kernel wants."""
+    operands = (*attention.nodes[0].input, attention.nodes[-1].input[1])
+    return not attention.biased and len({structure.shapes[name][:-2] for name in operands}) == 1
 
 
-def _widened_node(original: onnx.NodeProto) -> onnx.NodeProto:
-    node = onnx.NodeProto()
-    node.CopyFrom(original)
-    for attribute in node.attribute:
-        if attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
-            attribute.i = TensorProto.FLOAT
-        elif attribute.HasField("t"):
-            attribute.t.CopyFrom(_widened(attribute.t))
-    return node
+def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    return ir.tensor(tensor.numpy().astype(np.float32), name=tensor.name)
 
 
-def _fused(attention: Attention, structure: Structure, constants: list[TensorProto]) -> list[onnx.NodeProto]:
-    (q, k), v, name = attention.nodes[0].input, attention.nodes[-1].input[1], attention.nodes[-1].output[0]
+def _round(node: ir.Node, value: ir.Value) -> None:
+    uses = list(value.uses())
+    there = ir.node("Cast", [value], {"to": HALF}, outputs=[ir.Value(name=f"{value.name}/half")])
+    back = ir.node("Cast", there.outputs, {"to": FLOAT}, outputs=[ir.Value(name=f"{value.name}/rounded")])
+    node.append([there, back])
+    for user, index in uses:
+        user.replace_input_with(index, back.outputs[0])
 
-    def reshape(source: str, target: str, shape: tuple[int, ...]) -> onnx.NodeProto:
-        constants.append(numpy_helper.from_array(np.array(shape, np.int64), f"{target}/shape"))
-        return helper.make_node("Reshape", [source, f"{target}/shape"], [target])
 
-    q3, k3, keys, v3, attended = (f"{name}/{part}" for part in ("q", "kt", "k", "v", "attended"))
-    return [
-        *(reshape(old, new, (-1, *structure.shapes[old][-2:])) for old, new in ((q, q3), (k, k3), (v, v3))),
-        helper.make_node("Transpose", [k3], [keys], perm=[0, 2, 1]),
-        helper.make_node(
-            "MultiHeadAttention", [q3, keys, v3], [attended], domain="com.microsoft", num_heads=1, scale=1.0
-        ),
-        reshape(attended, name, structure.shapes[name]),
-    ]
+def _fuse(graph: ir.Graph, chain: list[ir.Node], structure: Structure) -> None:
+    tape, (result,) = ir.tape.Tape(), chain[-1].outputs
+
+    def reshape(value: ir.Value | None, *shape: int) -> ir.Value:
+        return tape.op("Reshape", [value, tape.op("Constant", [], {"value": ir.tensor(list(shape))})])
+
+    operands = (*chain[0].inputs, chain[-1].inputs[1])
+    q, k, v = (reshape(value, -1, *structure.shapes[value.name or ""][-2:]) for value in operands if value)
+    k = tape.op("Transpose", [k], {"perm": [0, 2, 1]})
+    attended = tape.op("MultiHeadAttention", [q, k, v], {"num_heads": 1, "scale": 1.0}, domain="com.microsoft")
+    whole = reshape(attended, *structure.shapes[result.name or ""])
+    for i, node in enumerate(tape.nodes):
+        node.name = node.outputs[0].name = f"{result.name}/fused{i}"
+    ir.convenience.replace_nodes_and_values(graph, chain[-1], chain, tape.nodes, [result], [whole])

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 from numpy.typing import NDArray
 
+from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.formats.graph import INPUT, GraphSpec
 from diffssr.formats.inputs import Inputs
 from diffssr.graphs.contract import GraphRunner
@@ -31,14 +33,31 @@ def open_session(model: onnx.ModelProto, *, in_order: bool = False) -> Any:
 class OnnxRunner(GraphRunner):
     def __init__(self, model: onnx.ModelProto, spec: GraphSpec, *, round_fp16: bool = False) -> None:
         super().__init__(spec, "onnxruntime-cpu")
-        self._session = open_session(lowered(model, round_fp16=round_fp16))
+        self._session = open_session(_with_total(lowered(model, round_fp16=round_fp16)))
         self._inputs = spec.default_inputs()
 
     def bind(self, inputs: Inputs) -> None:
         self._inputs = self._inputs | inputs
 
     def infer(self, tensor: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(self._session.run(None, {INPUT: tensor, **self._inputs})[0])
+        if self._session is None:
+            raise DiffssrError("This runner is closed. Open the model again.")
+        output, total = self._session.run(None, {INPUT: tensor, **self._inputs})
+        if self.spec.io == "uint8" and not np.isfinite(total):
+            raise CheckError("The graph gave values that are not finite. Export it again, from weights that work.")
+        return np.asarray(output)
 
     def close(self) -> None:
         self._session = None
+
+
+def _with_total(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Add the picture's sum before it is clipped as an output: in uint8, NaN would look like black."""
+    edited = ir.from_proto(model)
+    value: Any = edited.graph.outputs[0]
+    while (node := value.producer()) and node.op_type in ("Cast", "Round", "Clip") and node.inputs[0].producer():
+        value = node.inputs[0]
+    total = ir.Value(name="total", type=ir.TensorType(ir.DataType.FLOAT))
+    edited.graph.append(ir.node("ReduceSum", [value], {"keepdims": 0}, outputs=[total], name="total"))
+    edited.graph.outputs.append(total)
+    return ir.to_proto(edited)

@@ -36,13 +36,13 @@ def write_graph(path: PathLike, model: onnx.ModelProto, spec: GraphSpec) -> None
 
 @dataclass(frozen=True)
 class Attention:
-    """MatMul, perhaps a bias, Softmax, perhaps the Relu that bars fusion, MatMul."""
+    """MatMul, perhaps a scale and biases, Softmax, perhaps the Relu that bars fusion, MatMul."""
 
     nodes: tuple[onnx.NodeProto, ...]
 
     @property
     def biased(self) -> bool:
-        return self.nodes[1].op_type == "Add"
+        return self.nodes[1].op_type != "Softmax"
 
     @property
     def scores(self) -> list[str]:
@@ -69,12 +69,15 @@ class Structure:
     def attentions(self) -> list[Attention]:
         found = []
         for softmax in (node for node in self.nodes if node.op_type == "Softmax"):
-            chain = [self.producer[softmax.input[0]], softmax, self.consumers[softmax.output[0]][0]]
-            if chain[0].op_type == "Add" and chain[0].input[0] in self.producer:
+            chain, rank = [softmax], len(self.shapes.get(softmax.input[0], ()))
+            while chain[0].op_type in ("Softmax", "Add", "Mul", "Div") and chain[0].input[0] in self.producer:
                 chain.insert(0, self.producer[chain[0].input[0]])
-            if chain[-1].op_type == "Relu":
-                chain.append(self.consumers[chain[-1].output[0]][0])
+            for kind in ("Relu", "MatMul"):
+                after = self.consumers[chain[-1].output[0]]
+                if after and after[0].op_type == kind and after[0].input[0] == chain[-1].output[0]:
+                    chain.append(after[0])
             private = all(len(self.consumers[node.output[0]]) == 1 for node in chain[:-1])
-            if private and chain[0].op_type == chain[-1].op_type == "MatMul":
+            over_keys = all(axis.i in (-1, rank - 1) for axis in softmax.attribute)
+            if private and over_keys and chain[0].op_type == chain[-1].op_type == "MatMul":
                 found.append(Attention(tuple(chain)))
         return found

@@ -113,18 +113,24 @@ class CorrelationSSCAM(nn.Module):
         return (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
 
 
+class MatchConv(nn.Conv2d):
+    """The match differs from the pixel by what the other camera sampled and this one missed."""
+
+    def forward(self, x: Tensor, matched: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(torch.cat([x, matched - x], 1))
+
+
 class CompactDCAL(nn.Module):
     def __init__(self, config: CompactConfig) -> None:
         super().__init__()
         c = config.channels
         self.attn, self.sscam = PatchDiffAttention(config), CorrelationSSCAM(config)
-        self.fc = nn.Conv2d(2 * c, 2 * c, config.mlp_kernel, padding=config.mlp_kernel // 2)
+        self.fc = MatchConv(2 * c, 2 * c, config.mlp_kernel, padding=config.mlp_kernel // 2)
         self.out = nn.Conv2d(2 * c, c, 1)
 
     def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
         x = x + self.attn(x)
-        # The match differs from the pixel by what the other camera sampled and this one missed.
-        return x + self.out(F.relu(self.fc(torch.cat([x, self.sscam(x, rows) - x], 1))))
+        return x + self.out(F.relu(self.fc(x, self.sscam(x, rows))))
 
 
 class Exchange(nn.Module):
@@ -139,6 +145,18 @@ class Exchange(nn.Module):
         return x + found.flip(1, 2, 3).flatten(0, 1).permute(0, 3, 1, 2)
 
 
+class Upsampler(nn.Module):
+    """The bilinear picture, plus the detail that the network found for each of its sub-pixels."""
+
+    def __init__(self, scale: int) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, image: Tensor, x: Tensor) -> Tensor:
+        detail = F.pixel_shuffle(x, self.scale).to(image.dtype)
+        return F.interpolate(image, scale_factor=self.scale, mode="bilinear") + DETAIL_GAIN * detail
+
+
 class CompactNet(Network):
     family, config_type, light, takes_grids = "compact", CompactConfig, True, True
     largest_tile, proxy_size = Size(1280, 376), Size(160, 96)
@@ -150,13 +168,13 @@ class CompactNet(Network):
         self.stages = nn.ModuleList(nn.Sequential(*(Residual(config) for _ in range(n))) for n in config.stages)
         self.dcals = nn.ModuleList(CompactDCAL(config) for _ in config.stages[1:])
         self.exchanges = nn.ModuleList(Exchange(config.channels) for _ in self.dcals if config.two_pass)
-        self.tail = conv3x3(config.channels, 3 * config.scale**2)
+        self.tail, self.upsampler = conv3x3(config.channels, 3 * config.scale**2), Upsampler(config.scale)
         for name, parameter in self.named_parameters():
             if ".out." in name or name.startswith("tail."):  # quiet branches at the start learn sooner
                 parameter.data.mul_(0.1)
 
     def forward(self, image: Tensor, rows: Rows | None = None, noise: Tensor | None = None) -> Tensor:
-        (h, w), scale = image.shape[2:], self.config.scale
+        h, w = image.shape[2:]
         x = windows.pad((image - INPUT_MEAN) * INPUT_GAIN, self.config.window)
         if self.takes_noise:
             level = x.new_zeros(1) if noise is None else noise.to(x.dtype) * NOISE_GAIN
@@ -170,5 +188,4 @@ class CompactNet(Network):
         x = self.tail(x)
         if self.config.two_pass:  # the sub-pixels of a pixel turn too
             x = (x[::2] + x[1::2].unflatten(1, (3, -1)).flip(2, 3, 4).flatten(1, 2)) / 2
-        detail = F.pixel_shuffle(x[:, :, :h, :w], scale).to(image.dtype)
-        return F.interpolate(image, scale_factor=scale, mode="bilinear") + DETAIL_GAIN * detail
+        return self.upsampler(image, x.narrow(2, 0, h).narrow(3, 0, w))

@@ -40,8 +40,10 @@ class Network(nn.Module):
 
     family: ClassVar[str]  # its name in a checkpoint's record
     config_type: ClassVar[type[Config]]
-    largest_tile: ClassVar[Size] = Size(640, 192)  # the widest, and the most pixels, that PyTorch runs in a few GB
-    proxy_size: ClassVar[Size] = Size(64, 32)  # at which a CPU runs it quickly enough to measure it many times
+    largest_tile: Size = Size(640, 192)  # the widest, and the most pixels, that PyTorch runs in a few GB
+    proxy_size: Size = Size(64, 32)  # at which a CPU runs it quickly enough to measure it many times
+    fixed_size: Size | None = None  # the only size that it runs; smaller views are padded
+    backend: str | None = None  # what runs it, if not PyTorch
     light: ClassVar[bool] = False  # a second graph of it costs seconds, so bundles get the fallback unasked
     takes_grids: ClassVar[bool] = False  # `forward` takes `rows`, and so can see a rig's raw views
 

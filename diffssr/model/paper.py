@@ -131,6 +131,9 @@ class DCAL(nn.Module):
         self.sscam = SSCAM(config, odd)
         self.norm2, self.fc1, self.fc2 = nn.LayerNorm(c, EPS), nn.Linear(c, config.hidden), nn.Linear(config.hidden, c)
 
+    def mlp(self, x: Tensor) -> Tensor:
+        return self.fc2(F.gelu(self.fc1(x)))
+
     def _drop(self, branch: Tensor) -> Tensor:
         if not self.training:
             return branch
@@ -139,7 +142,7 @@ class DCAL(nn.Module):
     def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
         x = x + self._drop(self.attn(self.norm1(x)))
         x = self.sscam(x, rows)
-        return x + self._drop(self.fc2(F.gelu(self.fc1(self.norm2(x)))))
+        return x + self._drop(self.mlp(self.norm2(x)))
 
 
 class DCAB(nn.Module):

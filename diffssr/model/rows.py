@@ -46,7 +46,6 @@ def _offsets(grid: Tensor) -> Tensor:
 
 def _sampled(x: Tensor, offsets: Tensor) -> Tensor:
     n, h, w, c = x.shape
-    index = (
-        torch.arange(n * h * w, dtype=torch.int32, device=x.device) + (offsets[..., 1] * w + offsets[..., 0]).flatten()
-    )
-    return x.reshape(-1, c).index_select(0, index).view(n, h, w, c)
+    rows, columns = (torch.arange(count, dtype=torch.int32, device=x.device) for count in (n * h, w))
+    index = (rows.view(n, h, 1) + offsets[..., 1]) * w + (columns + offsets[..., 0])
+    return x.reshape(-1, c).index_select(0, index.flatten()).view(n, h, w, c)

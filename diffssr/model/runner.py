@@ -6,8 +6,10 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
+from diffssr.core.errors import CheckError
 from diffssr.core.pair import Floats, StereoPair, to_float, to_pixels
 from diffssr.core.runner import Runner
 from diffssr.formats.inputs import Inputs
@@ -22,7 +24,8 @@ class TorchRunner(Runner):
     def __init__(self, network: Network, device: str | torch.device | None = None) -> None:
         self._device = torch.device(device or ("cuda" if sees_gpu() else "cpu"))
         self._network = network.to(self._device).eval()
-        self.scale, self.size, self.backend = network.config.scale, None, f"pytorch-{self._device.type}"
+        self.scale, self.size = network.config.scale, network.fixed_size
+        self.backend = network.backend or f"pytorch-{self._device.type}"
         self._inputs: dict[str, torch.Tensor] = {}
 
     def bind(self, inputs: Inputs) -> None:
@@ -34,6 +37,8 @@ class TorchRunner(Runner):
         # TF32 convolutions are too coarse for a reference.
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             output: Floats = self._network.run(torch.from_numpy(views).to(self._device), self._inputs).cpu().numpy()
+        if not np.isfinite(output).all():
+            raise CheckError("The network gave values that are not finite. Its weights are at fault: use earlier ones.")
         return output
 
     def __call__(self, pair: StereoPair) -> StereoPair:

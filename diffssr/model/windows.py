@@ -1,4 +1,4 @@
-"""The geometry of attention: padding, windows and strips. The index tables also serve the exporter."""
+"""The geometry of attention: padding, windows and strips."""
 
 from __future__ import annotations
 
@@ -7,21 +7,23 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 MASKED = -100.0
 
 
-def padding_index(length: int, multiple: int) -> NDArray[np.int64]:
+def padding_index(length: int, multiple: int, device: torch.device | None = None) -> Tensor:
     """Where each position of a padded axis reads from: a reflection, or the edge if too short to reflect."""
-    extra = -length % multiple
-    return np.pad(np.arange(length), (0, extra), "reflect" if extra < length else "edge")
+    place = torch.arange((length + multiple - 1) // multiple * multiple, device=device)
+    reflected = 2 * (length - 1) - place
+    return torch.where(place < length, place, torch.where(reflected[-1] >= 0, reflected, length - 1))
 
 
 def pad(x: Tensor, multiple: int) -> Tensor:
-    """Pad [..., H, W] at the bottom and the right."""
+    """Pad [..., H, W] at the bottom and the right. It never branches on a size, which a trace may leave free."""
     for axis in (-2, -1):
-        if x.shape[axis] % multiple:
-            x = x.index_select(axis, torch.as_tensor(padding_index(x.shape[axis], multiple), device=x.device))
+        if not statically_known_true(x.shape[axis] % multiple == 0):
+            x = x.index_select(axis, padding_index(x.shape[axis], multiple, x.device))
     return x
 
 

@@ -1,6 +1,7 @@
 """Inputs that the tests make for themselves."""
 
 import contextlib
+from dataclasses import replace
 from fractions import Fraction
 
 import av
@@ -12,9 +13,17 @@ from PIL import Image
 from diffssr.core.pair import StereoPair
 from diffssr.model import checkpoint
 from diffssr.model.architectures import create
+from diffssr.model.compact import CompactConfig
 from diffssr.model.paper import PaperConfig
 
 SMALL_PAPER = PaperConfig(2, channels=12, hidden=24, blocks=1, layers=2, window=4, heads=2)
+CONFIGS = {
+    "paper": SMALL_PAPER,
+    "paper x4, strip 3, 1x1": replace(SMALL_PAPER, scale=4, strip=3, kernel=1, channels=16),
+    "compact": CompactConfig(2, stages=(1, 1, 1), mlp_kernel=3, takes_noise=True),
+    "two passes": CompactConfig(4, channels=8, stages=(1, 0, 1), strip=3, two_pass=True),
+    "compact x4, plain, strip 3": CompactConfig(4, channels=8, stages=(1, 1), strip=3, differential=False),
+}
 
 
 def active_network(config, seed=0):
