@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import diffssr
@@ -23,6 +24,7 @@ def command(
     unfused: Annotated[
         bool | None, o.flag("--unfused/--no-unfused", "Add the fallback graph. By default small networks get it.")
     ] = None,
+    triton: Annotated[Path | None, o.option("DIR", "Also write a Triton model repository here.")] = None,
     topics: o.Topics = None,
     rig: o.Rig = None,
     roi: o.Roi = None,
@@ -38,6 +40,6 @@ def command(
     result = diffssr.deploy_bundle(
         n.wrapped(model, net_layout, net_scale, net_multiple, net_range), size=size, output=output, int8=int8,
         data=data, method=method, strip=strip, rig=rig or (), sm=sm, unfused=unfused, roi=roi, denoise=denoise,
-        topics=topics,
+        topics=topics, triton=triton,
     )  # fmt: skip
     emit(as_json, result, *parity_lines(result.checks), *result.warnings, f"Wrote {output}; see its report.html.")

@@ -18,6 +18,7 @@ from diffssr.deploy.cost import Cost, inspect_graph, live_advice
 from diffssr.deploy.denoise import check_denoise, level_to_bake
 from diffssr.deploy.expected import make_reference
 from diffssr.deploy.report import write_report
+from diffssr.deploy.triton import check_repository, write_repository
 from diffssr.deploy.verify import footage_of, pytorch_cases, verify_bundle
 from diffssr.engines import builder, cache, library
 from diffssr.evaluation.parity import Parity
@@ -29,7 +30,7 @@ from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.checkpoint import Checkpoint
 from diffssr.model.weights import open_weights
-from diffssr.rig.grids import raw_geometry, work_size
+from diffssr.rig.grids import Patch, raw_geometry, work_size
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ def deploy_bundle(
     roi: RoiLike | None = None,
     denoise: float | None = None,
     topics: tuple[str, str] | None = None,
+    triton: PathLike | None = None,
 ) -> Deployment:
     """Make a bundle for a device. If a graph fails its check, CheckError is raised and nothing is written.
 
@@ -76,6 +78,7 @@ def deploy_bundle(
         roi: Make the graphs just large enough for this part of the rectified views, `"X,Y,W,H"` or a tuple.
         denoise: The noise that a camera model removes, as a sigma in levels. By default that of `data`, or else 2.
         topics: A bag's left and right image topics, if it has several.
+        triton: A folder in which to write a Triton model repository as well.
     """
     size, output = Size.of(size), Path(output)
     if int8 and data is None:
@@ -86,6 +89,11 @@ def deploy_bundle(
     if rectifier.roi or rectifier.resize:
         geometry = raw_geometry(rectifier, size)
         size = work_size(*geometry) if geometry else rectifier.size_for(size)
+    if triton:
+        check_repository(triton, output)
+        if rectifier.roi or rectifier.resize:
+            raise DiffssrError("Triton's clients send whole views, and nothing would crop them. Leave out --roi.")
+    served = raw_geometry(rectifier, size) if triton else None
     target = None if sm is None else library.absent_target(sm)
     weights = open_weights(model, "deploy", strip)
     network, inputs = weights.network, dict[str, Any]()
@@ -126,6 +134,9 @@ def deploy_bundle(
         notes = {"checks": [asdict(check) for check in checks], "warnings": warnings, "latency_ms": latencies}
         bundles.write_manifest(folder, graphs, notes)
         write_report(bundle, cases[0][0], checks, costs, latencies, selection, warnings)
+    if triton:
+        grids = Patch.of(*served, size).grids(bundle.spec.scale)._asdict() if served and bundle.spec.grids else None
+        warnings.append(write_repository(output, triton, grids))
     return Deployment(output, checks, costs, selection, warnings)
 
 

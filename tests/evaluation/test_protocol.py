@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 
-from diffssr import Runner, StereoPair, evaluate, load_runner, read_pair
+from diffssr import Rectifier, Runner, StereoPair, evaluate, load_runner, read_pair
 from diffssr.core.pair import Size
 from diffssr.data.degradation import Degradation
 from diffssr.data.resize import resize, shrink
 from diffssr.evaluation.metrics import pair_psnr
+from diffssr.runtime.bicubic import BicubicRunner
 from tests.support import making
+from tests.support.warping import recorded, simulated_rig
 
 
 @pytest.mark.parametrize(
@@ -63,3 +65,27 @@ def test_damage_is_fixed_and_keeps_geometry_and_exposure_in_the_truth(hr, tmp_pa
     lr, moved = Degradation(rows=1.5, exposure=0.5, grey=True).apply(hr, 2, np.random.default_rng(0))
     assert lr.is_grey() and pair_psnr(lr, shrink(moved, 2)) == 100
     assert np.abs(moved.right[3:] - hr.greyed().right[:-3] / 2).max() <= 1.5
+
+
+def test_with_a_rig_the_whole_path_is_scored(hr, tmp_path):
+    rig = simulated_rig("wide", (201, 97))
+    making.save_pair(tmp_path, recorded(hr, rig, corner=(250, 200)))
+    rectifier, scores = Rectifier.of(rig), {}
+    for order in ("after", "before"):
+        with load_runner("rt-x2", rig=rectifier, rectify=order) as runner:
+            scores[order] = evaluate(runner, tmp_path, stereo_gain=order == "after").mean
+            assert runner.rectifier is rectifier
+    bicubic = evaluate(load_runner("bicubic-x2", rig=rectifier), tmp_path, damage=True, disparity=True).mean
+    assert scores["after"]["psnr"] > scores["before"]["psnr"] + 1 > bicubic["psnr"] + 1 > 20
+    assert 0 < scores["after"]["stereo_gain"] < 1
+
+
+def test_a_scale_that_does_not_divide_four_is_scored(tmp_path):
+    making.write_pairs(tmp_path, 1, width=100, height=40)
+    assert 20 < evaluate(BicubicRunner(3), tmp_path).mean["psnr"] < evaluate(BicubicRunner(2), tmp_path).mean["psnr"]
+
+
+def test_eval_takes_a_rig_file(cli, shared):
+    folder = shared / "data/rigs/euroc"
+    rig = [word for eye in (0, 1) for word in ("--rig", folder / f"cam{eye}/sensor.yaml")]
+    assert 30 < cli("eval", folder, "-m", "bicubic-x2", *rig, "--json").json["psnr"] < 45
