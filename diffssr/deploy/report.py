@@ -1,121 +1,144 @@
-"""A bundle's report: one HTML page that needs no other file."""
+"""A bundle's report: one HTML page that needs no other file. The wording is in report.html."""
 
 from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Iterable
-from html import escape
+import shlex
+from datetime import datetime, timezone
+from importlib import metadata
 from pathlib import Path
-from string import Template
+from statistics import fmean
+from typing import NamedTuple
 
+import jinja2
 import numpy as np
 from PIL import Image
 
 from diffssr.calibration.selection import Selection
+from diffssr.core.files import PathLike
 from diffssr.core.pair import Pixels, to_pixels
-from diffssr.data.resize import resize
-from diffssr.deploy.cost import BOARDS, Cost
+from diffssr.deploy.cost import LIVE_BOARD, LIVE_MS, Cost
 from diffssr.deploy.verify import open_graph
+from diffssr.evaluation import parity
+from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.parity import Case, Parity
 from diffssr.formats.bundle import REPORT, Bundle
+from diffssr.rig.rectifier import Rectifier
 
 CROP, ERROR_GAIN = 112, 32
+PAGES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    unit: str
+    least: float | None = None
+    most: float | None = None
+
+    @property
+    def holds(self) -> bool:
+        return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
 
 
 def write_report(
     bundle: Bundle,
-    case: Case,
+    cases: list[list[Case]],
     checks: list[Parity],
     costs: dict[str, Cost],
     latencies: dict[str, float | None],
     int8: Selection | None,
     warnings: list[str],
+    *,
+    name: str = "bundle",
+    data: PathLike | None = None,
+    rig: Rectifier | None = None,
 ) -> None:
-    spec, origin = bundle.spec, bundle.spec.origin
-    page = Template(Path(__file__).with_name("report.html").read_text("utf-8")).substitute(
-        title=escape(f"{Path(origin.model).name} at {spec.size}"),
-        summary=escape(
-            f"x{spec.scale}, strips of {origin.strip} rows{' (assumed)' if origin.strip_assumed else ''}, "
-            f"weights {origin.fingerprint[:12]}"
+    """`name` is the folder's that the bundle will have, and `cases` are of `data`, or else of the sample pair."""
+    cases = cases if isinstance(cases, list) else [[cases]]
+    by_name = {check.name: check for check in checks}
+    engines = {variant: by_name[key] for variant in bundle.graphs if (key := f"{variant} engine") in by_name}
+    scored = [[(case, case.hr.stacked()) for case in scene if case.hr] for scene in cases]
+    page = PAGES.get_template("report.html").render(
+        spec=bundle.graphs["fp16"],
+        model=Path(bundle.spec.origin.model).name,
+        variants=list(bundle.graphs),
+        date=datetime.now(timezone.utc),
+        version=metadata.version("diffssr"),
+        data=data and Path(data).resolve().name,
+        scenes=len(cases),
+        crops=sum(map(len, scored)),
+        bicubic=fmean(
+            psnr(np.stack([case.bicubic().stacked() for case, _ in scene]), np.stack([hr for _, hr in scene]))
+            for scene in scored
         ),
-        warnings="".join(f'<p class="warning">{escape(text)}</p>' for text in warnings),
-        parity=_table(
-            ("What", "Backend", "Result", "dB from PyTorch", "Largest error", "PSNR", "PyTorch's PSNR", ""),
-            (
-                (c.name, c.backend, c.status, c.psnr, c.max_error, c.score, c.pytorch_score, "; ".join(c.reasons))
-                for c in checks
-            ),
-        ),
-        cost=_table(
-            (
-                "Graph",
-                "Kernels",
-                "Traffic, MB",
-                "Memory, MB",
-                *(f"Floor on {board}, ms" for board in BOARDS),
-                "Measured here, ms",
-            ),
-            (
-                (
-                    name,
-                    c.kernels,
-                    c.traffic_mb,
-                    c.activation_mb,
-                    *c.floor_ms.values(),
-                    latencies.get(name) or "not measured",
-                )
-                for name, c in costs.items()
-            ),
-        ),
-        methods="".join(f"<p>{escape(f'{name}: {cost.method}')}.</p>" for name, cost in costs.items()),
-        pictures=_pictures(bundle, case),
-        gain=ERROR_GAIN,
-        sensitivity=_chart(int8) if int8 else "<p>This bundle has no INT8 graph.</p>",
+        fp16=by_name["fp16.onnx"],
+        int8=by_name.get("int8.onnx"),
+        selection=int8,
+        checks=[(check, _figures(check)) for check in checks],
+        engines=engines,
+        # An engine that computes wrongly has no speed worth showing.
+        measured={v: ms for v, ms in latencies.items() if ms and v in engines and engines[v].status == "passed"},
+        cost=costs["fp16"],
+        live_board=LIVE_BOARD,
+        live_ms=LIVE_MS,
+        int8_loss=parity.INT8_LOSS,
+        warnings=warnings,
+        folder=shlex.quote(f"./{name}"),
+        rig_flags=_flags(rig or Rectifier()),
+        pictures={caption: _png(view) for caption, view in _crops(bundle, *scored[0][0]).items()},
+        error_gain=ERROR_GAIN,
     )
     (bundle.folder / REPORT).write_text(page, "utf-8", errors="replace")
 
 
-def _table(head: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    def cell(value: object) -> str:
-        text = "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
-        return f'<td class="{value if value in ("passed", "failed") else ""}">{escape(text)}</td>'
+def _figures(check: Parity) -> list[Figure]:
+    """What a check measured, each with its limit."""
+    is_int8 = check.precision == "int8"
+    if check.psnr is None:
+        return []
+    if check.score is None or check.pytorch_score is None:
+        least = parity.INT8_ENGINE_PSNR if is_int8 else parity.FP16_PSNR
+        return [Figure("Agreement with the stored output", check.psnr, "dB", least)]
+    loss, least = check.pytorch_score - check.score, parity.INT8_PSNR if is_int8 else parity.FP16_PSNR
+    figures = [Figure("Agreement with PyTorch, worst view", check.psnr, "dB", least)]
+    if is_int8:
+        figures.append(Figure("Score lost", loss, "dB", most=parity.INT8_LOSS))
+        figures.append(Figure("Shift in brightness", abs(check.mean_shift or 0), "levels", most=parity.INT8_SHIFT))
+    else:
+        figures.append(Figure("Change of score", abs(loss), "dB", most=parity.FP16_SCORE))
+    return [*figures, Figure("Largest error in a pixel", check.max_error or 0, "levels")]
 
-    body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
-    return f"<table><tr>{''.join(f'<th>{escape(name)}</th>' for name in head)}</tr>{body}</table>"
+
+def _flags(rig: Rectifier) -> str:
+    """As the device would give them, with the rig's files in its working folder."""
+    flags = [word for file in rig.files for word in ("--rig", f"./{file.name}")]
+    return shlex.join([*flags, *(("--roi", str(rig.roi)) if rig.roi else ())])
 
 
-def _pictures(bundle: Bundle, case: Case) -> str:
+def _crops(bundle: Bundle, case: Case, hr: Pixels) -> dict[str, Pixels]:
+    """Of the left view, at the place where bicubic is furthest from the ground truth."""
     expected = to_pixels(case.expected)[0]
-    views = {"bicubic": resize(case.lr.left, case.hr.size), "truth": case.hr.left, "PyTorch": expected}
-    for name in (name for name in ("fp16", "int8") if name in bundle.graphs):
-        with open_graph(bundle.graph_path(name)) as runner:
-            views[name] = runner(case.lr).left
-        views[f"{name} error"] = (np.abs(views[name].astype(int) - expected) * ERROR_GAIN).clip(0, 255).astype(np.uint8)
-    # Show the place where bicubic is furthest from the truth.
-    lost = np.abs(views["bicubic"].astype(int) - views["truth"]).sum(-1)
-    corners = [
-        (y, x) for y in range(0, max(len(lost) - CROP, 1), 32) for x in range(0, max(lost.shape[1] - CROP, 1), 32)
-    ]
-    box = max((np.s_[y : y + CROP, x : x + CROP] for y, x in corners), key=lambda box: int(lost[box].sum()))
-    return "".join(_figure(name, view[box]) for name, view in views.items())
+    views = {"bicubic": case.bicubic().left, "ground truth": hr[0], "PyTorch": expected}
+    errors = {}
+    for variant in (variant for variant in ("fp16", "int8") if variant in bundle.graphs):
+        with open_graph(bundle.graph_path(variant)) as runner:
+            runner.bind(case.inputs)
+            views[variant.upper()] = view = runner(case.lr).left
+        errors[f"{variant.upper()} error"] = (np.abs(view.astype(int) - expected) * ERROR_GAIN).clip(0, 255)
+    lost = np.abs(views["bicubic"].astype(int) - hr[0]).sum(-1)
+    ys, xs = (range(0, max(side - CROP, 1), 32) for side in lost.shape)
+    box = max((np.s_[y : y + CROP, x : x + CROP] for y in ys for x in xs), key=lambda box: int(lost[box].sum()))
+    return {caption: view[box].astype(np.uint8) for caption, view in (views | errors).items()}
 
 
-def _figure(caption: str, image: Pixels) -> str:
+def _png(image: Pixels) -> str:
     Image.fromarray(image).save(file := io.BytesIO(), "PNG")
-    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
-
-
-def _chart(int8: Selection) -> str:
-    longest = max(*int8.sensitivity.values(), 1e-4)
-    bars = "".join(
-        f'<span>{escape(name)}</span><span><i class="{"int8" if name in int8.chosen else "fp16"}" '
-        f'style="width:{80 * max(loss, 0) / longest:.1f}%"></i> {loss:.4f}</span>'
-        for name, loss in int8.sensitivity.items()
-    )
-    return (
-        f"<p>{int8.weight_share:.0%} of the convolution weights are in INT8, for {int8.loss:.3f} dB on held-out "
-        "frames. Each bar is the dB lost with that layer alone in INT8: blue went to INT8, orange stayed in FP16.</p>"
-        f'<div class="chart">{bars}</div>'
-    )
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,148 @@
+"""The report as its reader sees it, in a real browser."""
+
+import base64
+import os
+import re
+import shlex
+import shutil
+import zlib
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+from diffssr import Rectifier
+from diffssr.calibration.selection import Selection
+from diffssr.core.pair import to_float
+from diffssr.data.resize import shrink
+from diffssr.deploy.cost import BOARDS, Cost
+from diffssr.deploy.report import write_report
+from diffssr.evaluation.metrics import psnr
+from diffssr.evaluation.parity import Case, Parity
+from diffssr.formats.bundle import read_bundle
+from tests.support import making
+from tests.support.toys import TOY, toy_bundle
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("chromedriver"), reason="needs `sudo apt install chromium chromium-driver`"
+)
+webdriver = pytest.importorskip("selenium.webdriver")
+
+MARKUP = "<b id=injected>&amp; it's " + "long" * 20
+HR = making.drawn_pair(0, 32, 16)
+CASE = Case(shrink(HR, 2), HR, {}, to_float(HR.stacked()))
+BICUBIC = psnr(CASE.bicubic().stacked(), HR.stacked())
+FP16 = Parity("fp16.onnx", "fp16", "onnxruntime-cpu", "passed", 63.2, 1.0, BICUBIC + 3, BICUBIC + 3.004, 0.01)
+INT8 = Parity("int8.onnx", "int8", "onnxruntime-cpu", "passed", 47.5, 9.0, BICUBIC + 2.95, BICUBIC + 3.004, -0.12)
+COST = Cost("compiled, not run", 1900.0, 90.0, 100.0, dict(zip(BOARDS, (18.9, 18.9, 9.4), strict=True)), 26, 2, 0)
+LAYERS = Selection(["head"], {"head": 0.002, MARKUP: 0.08}, 0.04, 0.6)
+
+
+def engine(check, status="passed"):
+    return replace(check, name=check.name.replace(".onnx", " engine"), backend="tensorrt", status=status)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = webdriver.ChromeOptions()
+    quiet = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    for flag in ["headless", *quiet.split(), *(["no-sandbox"] if os.geteuid() == 0 else [])]:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        phone = {"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": True}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        yield browser
+
+
+@pytest.fixture
+def report(browser, tmp_path):
+    """Writes and opens one, and gives a function from a selector to its texts."""
+    origin = replace(TOY.origin, model=MARKUP)
+    bundle = read_bundle(toy_bundle(tmp_path / "toy", origin=origin, fp32=(f"{MARKUP} overflows",)))
+
+    def texts(selector):
+        return [" ".join(found.text.split()) for found in browser.find_elements("css selector", selector)]
+
+    def show(checks=(FP16, INT8), latencies=None, cost=COST, **options):
+        costs = {"fp16": cost, "int8": replace(cost, floor_ms=dict.fromkeys(BOARDS, 29.7))}
+        unscored = Case(CASE.lr, None, {}, CASE.expected)
+        write_report(bundle, [[CASE, unscored]], list(checks), costs, latencies or {}, LAYERS, [MARKUP], **options)
+        browser.get((bundle.folder / "report.html").as_uri())
+        return texts
+
+    return show
+
+
+def test_it_opens_with_a_verdict_what_never_ran_and_the_next_commands(report, tmp_path):
+    (tmp_path / "my rig.yml").touch()
+    texts = report(name="my bundle", rig=Rectifier(tmp_path / "my rig.yml", roi="1,2,30,40"))
+    assert texts("h2")[0] == "Ready to try on the device: no engine has run yet"
+    assert "3.00 dB above bicubic" in texts("#verdict")[0] and "Speed: not measured" in texts("#verdict")[0]
+    assert texts("#never li")[0].startswith("Any TensorRT engine") and "Your own pictures" in texts("#never")[0]
+    commands = [shlex.split(line)[1:] for line in texts("#next code")]
+    assert [words[0] for words in commands] == ["doctor", "build", "bench", "stream"]
+    assert commands[3][2:8] == ["--model", "./my bundle", "--rig", "./my rig.yml", "--roi", "1,2,30,40"]
+
+
+def test_each_figure_has_its_unit_and_limit_and_the_data_and_date_are_named(report, browser, tmp_path):
+    texts = report(data=tmp_path / "yard.mp4")
+    assert texts("#data") == ["yard.mp4"] and "1 crop of 1 scene" in texts(".note")[0]
+    made = datetime.fromisoformat(browser.find_element("css selector", "time").get_attribute("datetime"))
+    assert abs(datetime.now(timezone.utc) - made) < timedelta(hours=1)
+    assert texts("#scores tr")[1] == f"Bicubic, the baseline {BICUBIC:.2f} dB"
+    assert {
+        "Agreement with PyTorch, worst view 63.2 dB at least 55 dB",
+        "Change of score 0.004 dB at most 0.02 dB",
+        "Agreement with PyTorch, worst view 47.5 dB at least 42 dB",
+        "Score lost 0.054 dB at most 0.10 dB",
+        "Shift in brightness 0.120 levels at most 0.25 levels",
+        "Roofline bound on an Orin Nano 8GB Super 18.9 ms 33.3 ms",
+    } <= set(texts("tr"))
+    assert "29.7" not in texts("body")[0]  # what this compiler makes of INT8 bounds nothing
+
+
+@pytest.mark.parametrize(
+    ("checks", "latencies", "verdict", "advice"),
+    [
+        ([FP16], {}, "no engine has run yet", "use FP16"),
+        ([FP16, INT8], {}, "no engine has run yet", "do not force it. It costs 0.050 dB"),
+        ([FP16, INT8, engine(FP16), engine(INT8)], {"fp16": 9, "int8": 7}, "engines passed", "INT8: use it"),
+        ([FP16, INT8, engine(FP16), engine(INT8)], {"fp16": 9, "int8": 12}, "engines passed", "do not use it"),
+        ([FP16, INT8, engine(FP16), engine(INT8, "failed")], {"fp16": 9, "int8": 7}, "an engine failed", "do not use"),
+        ([FP16, engine(FP16, "failed")], {"fp16": 9}, "Not proven", "use FP16"),
+        ([replace(FP16, score=BICUBIC - 1)], {}, "Do not ship", "use FP16"),
+    ],
+)
+def test_the_verdict_and_the_int8_advice_follow_the_figures(report, checks, latencies, verdict, advice):
+    texts = report(checks, latencies)
+    assert verdict in texts("h2")[0] and advice in texts("#advice")[0]
+    passed = [check for check in checks if check.name.endswith("engine") and check.status == "passed"]
+    assert texts("#speed")[0].count("measured") == len(passed)
+
+
+def test_a_heavy_model_is_called_so(report):
+    texts = report(cost=replace(COST, floor_ms=dict.fromkeys(BOARDS, 115.0), kernels=None))
+    assert "too heavy to run live" in texts("#verdict")[0] and len(texts("#speed .failed")) == 3
+
+
+def test_users_text_stays_text_and_the_page_fits_a_phone(report, browser, tmp_path):
+    texts = report([FP16, INT8, replace(engine(FP16, "failed"), reasons=[MARKUP])], name=MARKUP, data=tmp_path / MARKUP)
+    assert not texts("#injected") and texts("#fp32 li") == [f"{MARKUP} overflows"] and MARKUP in texts("h1")[0]
+    assert shlex.split(texts("#next code")[1])[2] == f"./{MARKUP}"
+    assert browser.execute_script("return [innerWidth, document.documentElement.scrollWidth]") == [390, 390]
+    assert browser.execute_script("return [...document.images].every(image => image.naturalWidth)")
+    assert not re.search(r"""(src|href)=["'](?!data:)""", browser.page_source)
+
+
+def test_the_bars_survive_printing(report, browser):
+    report()
+    pdf = base64.b64decode(browser.execute_cdp_cmd("Page.printToPDF", {"printBackground": False})["data"])
+    streams = re.findall(rb"/FlateDecode\s*/Length \d+>> stream\n(.*?)\nendstream", pdf, re.DOTALL)
+    fills = re.findall(rb"([\d.]+) ([\d.]+) ([\d.]+) rg", b"".join(map(zlib.decompress, streams)))
+    assert {"2b6cb0", "b45309"} <= {bytes(round(255 * float(part)) for part in fill).hex() for fill in fills}
+
+
+def test_a_real_bundle_gets_its_report(bundle, browser):
+    browser.get((bundle / "report.html").as_uri())
+    text = browser.find_element("css selector", "body").text
+    assert all(words in text for words in ("above bicubic", "fp16.onnx: passed", "int8.onnx: passed", "INT8 error"))
