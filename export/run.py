@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 EXPORTER_VERSION = 2  # in the key of every cached export: raise it whenever the same weights give another graph
 FOLD_LIMIT = "64KB"  # folding anything larger would store each layer's mask at the image's size
-FREE_SIZE = Size(91, 53)  # at which a free graph is traced and compared: no side is whole windows
+FREE_SIZE = Size(1555, 21)  # at which a free graph is traced and compared: padded, and in several blocks
 DEFAULT_DENOISE, MAX_DENOISE = 2.0, 64.0
 
 

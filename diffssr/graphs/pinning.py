@@ -29,24 +29,22 @@ def pinned(path: PathLike, size: Size, *, grids: bool = False, fused: bool = Tru
 def static(model: onnx.ModelProto, spec: GraphSpec) -> onnx.ModelProto:
     from onnxscript.optimizer import fold_constants  # which takes a second to import
 
-    edited, shapes = ir.from_proto(model), spec.input_shapes()
+    edited, shapes = ir.from_proto(model), replace(spec, grids=True).input_shapes()
     graph = edited.graph
-    if not spec.grids:
-        _skip_sampling(graph)
-        common.RemoveUnusedNodesPass()(edited)
-    for value in list(graph.inputs):
-        if value.name in shapes:
-            value.shape = ir.Shape(shapes[value.name])
-        else:
-            graph.inputs.remove(value)
+    for value in graph.inputs:
+        value.shape = ir.Shape(shapes[value.name or ""])
     for node in graph:
         for value in node.outputs:
             value.shape = None
     limit = FOLDED_ELEMENTS
     fold_constants(edited, onnx_shape_inference=True, input_size_limit=limit, output_size_limit=limit)
+    if not spec.grids:
+        _skip_sampling(graph)
     _skip_whole_gathers(graph)
     for tidy in (common.IdentityEliminationPass(), common.RemoveUnusedNodesPass(), common.NameFixPass()):
         tidy(edited)
+    for value in [value for value in graph.inputs if value.name not in spec.input_shapes()]:
+        graph.inputs.remove(value)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(edited)
     return ir.to_proto(edited)
 
@@ -57,14 +55,12 @@ def _skip_sampling(graph: ir.Graph) -> None:
     for node in graph:
         if node.op_type in ("Gather", "GridSample") and node.inputs[1] in from_grids:
             _skip(node)
-        elif node.op_type == "Shape" and node.inputs[0] in from_grids:
-            raise ValueError(f"{node.name} reads a size from a grid")
         elif from_grids.intersection(node.inputs):
             from_grids.update(node.outputs)
 
 
 def _skip_whole_gathers(graph: ir.Graph) -> None:
-    """The padding of a side that needs none."""
+    """The padding of a side that needs none, and the blocks of a picture that is only one."""
     for node in (node for node in graph if node.op_type == "Gather"):
         source, index = node.inputs
         order = index and ir.convenience.get_const_tensor(index)

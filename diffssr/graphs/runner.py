@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime
 from numpy.typing import NDArray
 
 from diffssr.core.errors import CheckError, DiffssrError
@@ -19,6 +18,8 @@ from diffssr.graphs.lowering import lowered
 
 def open_session(model: onnx.ModelProto, *, in_order: bool = False) -> Any:
     """`in_order` runs the nodes exactly as they are listed."""
+    import onnxruntime  # only now: it aborts on a Jetson whose power mode turns cores off
+
     options = onnxruntime.SessionOptions()
     if in_order:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

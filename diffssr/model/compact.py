@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -31,11 +32,14 @@ class CompactConfig(Config):
     differential: bool = True  # False keeps the first map alone: plain window attention
     two_pass: bool = False  # also run the pair upside down through the same weights, and average the two
     takes_noise: bool = False  # the noise level is a fourth input plane
+    max_disparity: int | None = None  # how far each pixel of a wide picture is sure to look for its match
 
     def __post_init__(self) -> None:
         self.check(
             sum(map(abs, self.stages)), self.channels, self.hidden, self.window, len(self.stages), strip=self.strip
         )
+        if self.max_disparity is not None:
+            self.check(0, self.max_disparity)
         if self.channels % 8 or self.window % 2 or self.mlp_kernel not in (1, 3):
             raise DiffssrError(
                 "A compact network's channels are a multiple of 8, its window is even, and its MLP's kernel is 1 or 3."
@@ -103,13 +107,15 @@ class CorrelationSSCAM(nn.Module):
 
     def __init__(self, config: CompactConfig) -> None:
         super().__init__()
-        self.strip, self.descriptor = config.strip, Descriptor(config.channels)
+        self.strip, self.max_disparity = config.strip, config.max_disparity
+        self.descriptor = Descriptor(config.channels)
 
     def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
         q, v = self.descriptor(x), x.permute(0, 2, 3, 1)
         if rows:
             q, v = rows.rectify(q), rows.rectify(v)
-        matched = windows.strip_attention(q, windows.other_view(q), windows.other_view(v), self.strip, 1)
+        attend = partial(windows.strip_attention, strip=self.strip, scale=1)
+        matched = windows.in_blocks(attend, q, windows.other_view(q), windows.other_view(v), self.max_disparity)
         return (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 MASKED = -100.0
+WIDEST_BLOCK = 768  # narrower blocks would save arithmetic, but cost more traffic in their overlaps
 
 
 def padding_index(length: int, multiple: int, device: torch.device | None = None) -> Tensor:
@@ -65,13 +68,31 @@ def strip_attention(q: Tensor, k: Tensor, v: Tensor, strip: int, scale: float) -
     n, h, w, _ = q.shape
     bands = []
     for start, stop, rows in strip_bands(h, strip):
-        qs, ks, vs = (t[:, start:stop].reshape(n, -1, rows * w, t.shape[-1]) for t in (q, k, v))
+        qs, ks, vs = (t[:, start:stop].reshape(n, -1, rows * t.shape[2], t.shape[3]) for t in (q, k, v))
         if q.requires_grad and q.is_cpu:  # the CPU's fused kernel is four times slower backwards
             attended = (qs * scale @ ks.mT).softmax(-1) @ vs
         else:
             attended = F.scaled_dot_product_attention(qs, ks, vs, scale=scale)
         bands.append(attended.reshape(n, stop - start, w, -1))
     return bands[0] if len(bands) == 1 else torch.cat(bands, 1)
+
+
+def in_blocks(attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, max_disparity: int | None) -> Tensor:
+    """Cut wide [N, H, W, C] into blocks of columns whose keys overlap, so that a pixel's cost stops growing with W."""
+    n, h, w, _ = q.shape
+    if max_disparity is None or statically_known_true(w <= WIDEST_BLOCK):
+        return attend(q, k, v)
+    count = (w + WIDEST_BLOCK - 1) // WIDEST_BLOCK
+    block = (w + count - 1) // count
+    span, starts = torch.sym_min(block + 2 * max_disparity, w), torch.arange(count, device=q.device)[:, None] * block
+    own = (starts + torch.arange(block, device=q.device)).clamp(max=w - 1)
+    seen = (starts - max_disparity).clamp(min=0).clamp(max=w - span) + torch.arange(span, device=q.device)
+    q, k, v = (
+        t.index_select(2, columns.flatten()).unflatten(2, columns.shape).transpose(1, 2).flatten(0, 1)
+        for t, columns in ((q, own), (k, seen), (v, seen))
+    )
+    whole = attend(q, k, v).unflatten(0, (n, count)).transpose(1, 2).reshape(n, h, count * block, -1)
+    return whole.index_select(2, torch.arange(w, device=q.device))
 
 
 def other_view(x: Tensor) -> Tensor:

@@ -62,21 +62,24 @@ class FusableDescriptor(nn.Module):
 class FusableCorrelationSSCAM(nn.Module):
     def __init__(self, original: compact.CorrelationSSCAM) -> None:
         super().__init__()
-        self.strip, self.descriptor = original.strip, original.descriptor
+        self.strip, self.max_disparity, self.descriptor = original.strip, original.max_disparity, original.descriptor
 
     def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
-        n, _, h, w = x.shape
         q, v = self.descriptor(x), x.permute(0, 2, 3, 1)
         if rows:
             q, v = rows.rectify(q), rows.rectify(v)
-        other = (torch.arange(n) + n // 2) % n
+        other = (torch.arange(len(x)) + len(x) // 2) % len(x)
         k, v = q.index_select(0, other), v.index_select(0, other)
+        matched = windows.in_blocks(self._attend, q, k, v, self.max_disparity)
+        return (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        n, h, w, _ = q.shape
         bands = [
             from_strips(attention(*(to_strips(t[:, start:stop], height) for t in (q, k, v))), n, w)
             for start, stop, height in windows.strip_bands(h, self.strip)
         ]
-        matched = torch.cat(bands, 1)
-        return (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
+        return torch.cat(bands, 1)
 
 
 class FusableMatchConv(nn.Module):
