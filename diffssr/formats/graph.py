@@ -16,7 +16,7 @@ INPUT, OUTPUT = "stereo", "upscaled"
 # The one pair that TensorRT 10.3 to 11 and TensorRT-RTX all read, with FP16 Q/DQ.
 OPSET, IR_VERSION = 19, 9
 METADATA_KEY = "diffssr"
-MAX_SCALE = 16
+MAX_SCALE, MAX_SIDE = 16, 8192
 
 Precision = Literal["fp32", "fp16", "int8"]
 Io = Literal["uint8", "float"]
@@ -75,13 +75,9 @@ class GraphSpec:
     def from_fields(cls, fields: dict[str, Any]) -> GraphSpec:
         parsed: dict[str, Any] = {"size": Size.of(fields["size"]), "origin": Origin(**fields["origin"])}
         parsed["fp32"] = tuple(fields.get("fp32", ()))
-        spec = cls(**fields | parsed)
-        if (
-            spec.scale not in range(1, MAX_SCALE + 1)
-            or spec.precision not in ("fp32", "fp16", "int8")
-            or spec.io not in ("uint8", "float")
-        ):
-            raise ValueError("unknown scale, precision or io")
+        spec = records.checked(cls(**fields | parsed))
+        if not 1 <= spec.scale <= MAX_SCALE or max(spec.size) > MAX_SIDE:
+            raise ValueError("an impossible scale or size")
         return spec
 
     def refuse_untrained(self) -> None:
@@ -93,7 +89,7 @@ class GraphSpec:
 
 
 def read_graph_spec(path: PathLike) -> GraphSpec:
-    """Read the record out of an ONNX file's metadata, without the onnx package, which a device lacks."""
+    """Read the record out of an ONNX file's metadata, without parsing the graph."""
     path = existing_file(path, "an ONNX file")
     with Path(path).open("rb") as file:
         # Protobuf stores the metadata after the graph, and strings verbatim.

@@ -9,9 +9,10 @@ import onnx
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
+from diffssr.formats.graph import MAX_SIDE
 from diffssr.graphs.structure import Structure
 
-MAX_SIDE, MAX_ELEMENTS = 8192, 2**31 - 1
+MAX_ELEMENTS = 2**31 - 1
 
 
 def within_limits(make: Callable[[Size], onnx.ModelProto], size: Size) -> onnx.ModelProto:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
+from diffssr.formats.graph import MAX_SIDE
 from diffssr.formats.inputs import NOISE, OUTPUT_GRID, RECTIFY_GRID, RESTORE_GRID
 from diffssr.model.rows import Rows
 
@@ -24,8 +25,8 @@ class Config:
     scale: int
 
     def check(self, layers: int, *sizes: int, strip: int = 1) -> None:
-        if strip < 1:
-            raise DiffssrError(f"A strip of {strip} rows is empty. Give --strip 1 or more.")
+        if not 1 <= strip <= MAX_SIDE:
+            raise DiffssrError(f"A strip of {strip} rows is empty or past any picture. Give --strip 1 to {MAX_SIDE}.")
         if self.scale not in (2, 4) or not 1 <= min(sizes) <= max(sizes) <= MAX_SIZE or layers > MAX_SIZE:
             raise DiffssrError(
                 f"The scale is 2 or 4, and the limit on every size and on the layers is {MAX_SIZE}: {self}."

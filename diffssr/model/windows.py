@@ -87,11 +87,12 @@ def in_blocks(attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, ma
     span, starts = torch.sym_min(block + 2 * max_disparity, w), torch.arange(count, device=q.device)[:, None] * block
     own = (starts + torch.arange(block, device=q.device)).clamp(max=w - 1)
     seen = (starts - max_disparity).clamp(min=0).clamp(max=w - span) + torch.arange(span, device=q.device)
-    q, k, v = (
-        t.index_select(2, columns.flatten()).unflatten(2, columns.shape).transpose(1, 2).flatten(0, 1)
+    q, k, v = (  # with the columns outermost, TensorRT makes this part of the kernel before it
+        t.permute(2, 0, 1, 3).index_select(0, columns.flatten()).unflatten(0, columns.shape).permute(2, 0, 3, 1, 4)
         for t, columns in ((q, own), (k, seen), (v, seen))
     )
-    whole = attend(q, k, v).unflatten(0, (n, count)).transpose(1, 2).reshape(n, h, count * block, -1)
+    blocks = attend(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1))
+    whole = blocks.unflatten(0, (n, count)).transpose(1, 2).reshape(n, h, count * block, -1)
     return whole.index_select(2, torch.arange(w, device=q.device))
 
 

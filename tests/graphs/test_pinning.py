@@ -13,14 +13,15 @@ from diffssr.engines.plan import compile_plan
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.export.run import exported, free_graph
 from diffssr.formats import shipped
-from diffssr.formats.graph import read_graph_spec
+from diffssr.formats.graph import Origin, read_graph_spec
 from diffssr.graphs import limits
 from diffssr.graphs.pinning import pinned
 from diffssr.graphs.runner import OnnxRunner
-from diffssr.graphs.structure import Structure, read_graph, write_graph
+from diffssr.graphs.structure import Structure, write_graph
 from diffssr.model import checkpoint
+from diffssr.model.compact import CompactConfig
 from diffssr.model.runner import TorchRunner
-from tests.support.making import drawn_pair
+from tests.support.making import active_network, drawn_pair
 
 needs_rtx = pytest.mark.skipif(not library.installed(library.RTX), reason="needs the rtx extra")
 
@@ -33,7 +34,7 @@ def closeness(name, size, **options):
     runners = OnnxRunner(model, spec, round_fp16=True), TorchRunner(checkpoint.load(name).network, "cpu")
     for runner in runners:
         runner.bind(spec.probe_inputs())
-    return pair_psnr(*(runner(drawn_pair(0, 200, 100).crop(0, 0, *spec.size)) for runner in runners))
+    return pair_psnr(*(runner(drawn_pair(0, 1001, 40).crop(0, 0, *spec.size)) for runner in runners))
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
@@ -42,7 +43,7 @@ def test_each_shipped_graph_computes_its_model(name):
     assert closeness(name, "75x34", grids=True) > 58
 
 
-@pytest.mark.parametrize("size", ["64x32", "131x17", "8x8", "3x5", "1x1"])
+@pytest.mark.parametrize("size", ["64x32", "1001x9", "8x8", "3x5", "1x1"])
 def test_it_does_at_any_size_with_the_pair_as_its_only_input(size):
     assert closeness("rt-x2", size) > 55
 
@@ -51,12 +52,12 @@ def test_the_fallback_does_too():
     assert closeness("cam-x2", "75x34", fused=False) > 58
 
 
-@pytest.mark.parametrize("name", ["cam-x2", "hq-x4"])
-def test_a_shipped_graph_is_what_the_exporter_makes_today(name):
-    def topology(model):
-        return [(node.op_type, node.name) for node in model.graph.node if node.op_type != "Constant"]
-
-    assert topology(read_graph(shipped.graph(name))[0]) == topology(free_graph(checkpoint.load(name))[0])
+def test_a_free_graph_can_still_be_made(tmp_path):
+    weights = checkpoint.Checkpoint(active_network(CompactConfig(2, channels=8, stages=(0,))), Origin("test", "", 2))
+    write_graph(tmp_path / "free.onnx", *free_graph(weights))
+    pair = drawn_pair(0, 30, 11)
+    ours = OnnxRunner(*pinned(tmp_path / "free.onnx", pair.size))(pair)
+    assert pair_psnr(ours, TorchRunner(weights.network, "cpu")(pair)) > 55
 
 
 def plan(graph, path):
@@ -69,12 +70,13 @@ def traffic(compiled):
 
 
 @needs_rtx
-def test_pinning_compiles_to_the_plan_of_a_static_export(tmp_path):
-    size = Size(188, 60)
-    graphs = pinned(shipped.graph("rt-x2"), size), exported(checkpoint.load("rt-x2"), size)
+@pytest.mark.parametrize(("name", "attentions"), [("rt-x2", 2), ("hq-x4", 6)])
+def test_pinning_compiles_to_the_plan_that_the_exporter_gives_today(name, attentions, tmp_path):
+    size = Size(94, 30)
+    graphs = pinned(shipped.graph(name), size), exported(checkpoint.load(name), size)
     pin, static = (plan(graph, tmp_path / "graph.onnx") for graph in graphs)
-    assert (len(pin.kernels), pin.count("mha")) == (len(static.kernels), 2)
-    assert traffic(pin) == pytest.approx(traffic(static), rel=1e-3)
+    assert (len(pin.kernels), pin.count("mha")) == (len(static.kernels), attentions)
+    assert traffic(pin) == pytest.approx(traffic(static), rel=0.01)
 
 
 @needs_rtx

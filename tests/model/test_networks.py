@@ -68,3 +68,19 @@ def test_pairs_in_a_batch_see_their_own_other_view_only(config):
 def test_a_two_pass_network_treats_up_and_down_alike():
     network, x = active_network(TWO_PASS), torch.rand(2, 3, 8, 16)
     assert torch.allclose(network(x.flip(2, 3)).flip(2, 3), network(x), atol=1e-5)
+
+
+@given(st.integers(1, 70), st.integers(1, 9))
+def test_blocks_hold_every_match_within_the_disparity_and_no_more_than_a_bounded_span(width, max_disparity):
+    columns = torch.arange(width).float().expand(2, 3, width)[..., None]
+
+    def bounds(q, k, _):
+        assert k.shape[2] <= 16 + 2 * max_disparity and (k.diff(dim=2) == 1).all()
+        return torch.cat([q, k[:, :, :1].expand_as(q), k[:, :, -1:].expand_as(q)], -1)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(windows, "WIDEST_BLOCK", 16)
+        own, first, last = windows.in_blocks(bounds, columns, columns, columns, max_disparity).split(1, -1)
+    assert torch.equal(own, columns)
+    assert (first <= (own - max_disparity).clamp(min=0)).all()
+    assert (last >= (own + max_disparity).clamp(max=width - 1)).all()

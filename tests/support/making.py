@@ -21,7 +21,7 @@ CONFIGS = {
     "paper": SMALL_PAPER,
     "paper x4, strip 3, 1x1": replace(SMALL_PAPER, scale=4, strip=3, kernel=1, channels=16),
     "compact": CompactConfig(2, stages=(1, 1, 1), mlp_kernel=3, takes_noise=True),
-    "two passes": CompactConfig(4, channels=8, stages=(1, 0, 1), strip=3, two_pass=True),
+    "two passes": CompactConfig(4, channels=8, stages=(1, 0, 1), strip=3, two_pass=True, max_disparity=4),
     "compact x4, plain, strip 3": CompactConfig(4, channels=8, stages=(1, 1), strip=3, differential=False),
 }
 
