@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from diffssr.cli.main import run
 from diffssr.data.resize import shrink
 from diffssr.data.samples import sample_pair
-from tests.support import making
+from tests.support import flags, making
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=list(HealthCheck)
@@ -51,7 +51,12 @@ def cli(capsys):
     def call(*arguments):
         capsys.readouterr()
         code = run([str(argument) for argument in arguments])
-        return Result(code, *capsys.readouterr())
+        result = Result(code, *capsys.readouterr())
+        if arguments and arguments[0] in flags.COMMANDS:  # every remedy that any test meets names this command's flags
+            messages = (line for line in result.err.splitlines() if line.startswith(("error: ", "warning: ")))
+            given = flags.flags_of(arguments[0]) | {str(argument) for argument in arguments}
+            assert not {flag for message in messages for flag in flags.unknown_flags(message, given)}, result.err
+        return result
 
     return call
 

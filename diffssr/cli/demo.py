@@ -6,9 +6,11 @@ from diffssr.cli import options as o
 from diffssr.cli.output import emit
 from diffssr.core.errors import needs_host
 
+EXAMPLE = "diffssr demo -o demo"
+
 
 def command(output: o.Output = Path("demo"), as_json: o.Json = False) -> None:
-    """Deploy rt-x2, upscale a real pair and a clip, and draw the result beside bicubic and the truth."""
+    """Deploy rt-x2, upscale a real pair and a clip, and draw the result beside bicubic and the ground truth."""
     with needs_host("The demo"):
         from diffssr.cli.demonstration import run_demo
     result = run_demo(output)

@@ -38,7 +38,7 @@ def run_demo(folder: Path) -> dict[str, object]:
 
     ours, bicubic = read_pair(folder / "left.png", folder / "right.png"), resize_pair(lr, hr.size)
     scores = pair_psnr(bicubic, hr), pair_psnr(ours, hr)
-    panels = {f"bicubic, {scores[0]:.2f} dB": bicubic, f"{DEFAULT_MODEL}, {scores[1]:.2f} dB": ours, "truth": hr}
+    panels = {f"bicubic, {scores[0]:.2f} dB": bicubic, f"{DEFAULT_MODEL}, {scores[1]:.2f} dB": ours, "ground truth": hr}
     picture = folder / "comparison.png"
     write_pictures({picture: Picture(np.hstack([panel(name, pair.left[DETAIL]) for name, pair in panels.items()]))})
     return {

@@ -29,6 +29,7 @@ from diffssr.cli import (
     upscale,
     verify,
 )
+from diffssr.cli.help import Command, Commands
 from diffssr.core.errors import DiffssrError, redacted
 
 COMMANDS = (
@@ -49,10 +50,9 @@ COMMANDS = (
     demo,
 )
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(cls=Commands, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in COMMANDS:
-    example = getattr(module, "EXAMPLE", None)
-    app.command(module.__name__.rpartition(".")[2], epilog=example and f"Example: {example}")(module.command)
+    app.command(module.__name__.rpartition(".")[2], cls=Command, epilog=getattr(module, "EXAMPLE", ""))(module.command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -69,9 +69,18 @@ def _root(
 
 
 class _LogHandler(logging.Handler):
+    """A warning is printed once. What a camera does is news each time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), sys.stderr)
+        text, warning = record.getMessage(), record.levelno >= logging.WARNING
+        if text not in self.warned:
+            tqdm.write(f"warning: {text}" if warning else text, sys.stderr)
+        if warning and not record.name.startswith(("diffssr.live", "diffssr.ros")):
+            self.warned.add(text)
 
 
 _HANDLER = _LogHandler()
@@ -80,8 +89,11 @@ _HANDLER = _LogHandler()
 def run(arguments: list[str]) -> int:
     logger = logging.getLogger("diffssr")
     logger.addHandler(_HANDLER)
+    _HANDLER.warned.clear()
     logger.setLevel(logging.INFO)
     try:
+        if not arguments:
+            app(["--help"], prog_name="diffssr", standalone_mode=False)
         return app(arguments, prog_name="diffssr", standalone_mode=False) or 0
     except typer.Abort:
         return 130
@@ -91,7 +103,7 @@ def run(arguments: list[str]) -> int:
         if not hasattr(error, "format_message"):
             raise
         # A usage error. It quotes the arguments, which may hold a password.
-        message, code = redacted(f"{error.format_message() or 'No command.'} See --help."), 2
+        message, code = redacted(f"{error.format_message()} See --help."), 2
     print(f"error: {message}", file=sys.stderr)
     if "--json" in arguments:
         print(json.dumps({"error": message}))

@@ -24,7 +24,7 @@ def flag(name: str, text: str, panel: str | None = None) -> Any:
 
 Weights = Annotated[str, Argument(metavar="MODEL", help=WEIGHTS_HELP)]
 Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)]
-Right = Annotated[str | None, Argument(metavar="[RIGHT]", help="The right eye, if the first is the left eye alone.")]
+Right = Annotated[str | None, Argument(metavar="RIGHT", help="The right eye, if the first is the left eye alone.")]
 Size = Annotated[str, option("WxH", "One view's input size, width first.")]
 Output = Annotated[Path, option("PATH", "Where to write.", None, "--output", "-o")]
 Json = Annotated[bool, flag("--json", "Print one JSON object on standard output.")]
