@@ -61,4 +61,4 @@ def proxy(graph: Exported, weights: Checkpoint | None) -> Exported:
 
     if math.prod(size := weights.network.proxy_size) >= math.prod(spec.size):
         return graph
-    return exported(weights, size, **{k: v for k in ("grids", "denoise", "noise_input") if (v := getattr(spec, k))})
+    return exported(weights, size, grids=spec.grids, denoise=spec.denoise, noise_input=spec.noise_input)

@@ -12,7 +12,7 @@ from diffssr.data.footage import Footage
 
 log = logging.getLogger(__name__)
 
-DEFAULT_SIGMA, MAX_SIGMA = 2.0, 50
+DEFAULT_SIGMA, MAX_SIGMA = 2.0, 64
 MEASURED_PAIRS = 15
 
 

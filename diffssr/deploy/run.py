@@ -25,10 +25,9 @@ from diffssr.evaluation.parity import Parity
 from diffssr.export.run import exported
 from diffssr.formats import bundle as bundles
 from diffssr.formats.artifacts import Model
-from diffssr.formats.graph import GraphSpec
 from diffssr.formats.shipped import DEFAULT_MODEL
-from diffssr.graphs.structure import read_graph, write_graph
-from diffssr.model.checkpoint import Checkpoint
+from diffssr.graphs.bands import finished
+from diffssr.graphs.structure import write_graph
 from diffssr.model.weights import open_weights
 from diffssr.rig.grids import Patch, raw_geometry, work_size
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
@@ -74,7 +73,7 @@ def deploy_bundle(
         strip: SSCAM's strip height, which the authors' files do not record.
         rig: The camera's rig. The graphs then take any rig's grids and rectify on the GPU, if the network can.
         sm: Also compile an engine for a desktop GPU of this compute capability, such as 86.
-        unfused: Add the fallback graph. By default the networks that export in seconds get it.
+        unfused: Add the fallback graph. By default the compact networks get it.
         roi: Make the graphs just large enough for this part of the rectified views, `"X,Y,W,H"` or a tuple.
         denoise: The noise that a camera model removes, as a sigma in levels. By default that of `data`, or else 2.
         topics: A bag's left and right image topics, if it has several.
@@ -96,23 +95,24 @@ def deploy_bundle(
     served = raw_geometry(rectifier, size) if triton else None
     target = None if sm is None else library.absent_target(sm)
     weights = open_weights(model, "deploy", strip)
-    network, inputs = weights.network, dict[str, Any]()
+    network = weights.network
     check_denoise(denoise, takes_noise=network.takes_noise)
-    if network.takes_noise:
-        inputs["denoise"] = level_to_bake(denoise, footage)
-    if rectifier.has_rig and network.takes_grids:
-        inputs["grids"] = True
+    level = level_to_bake(denoise, footage) if network.takes_noise else None
     with atomic_folder(output) as folder:
         _refuse_foreign(output)  # what is there now is what will be replaced
-        graphs = write_graphs(folder, weights, size, unfused, **inputs)
-        graph, selection = read_graph(folder / "fp16.onnx"), None
+        log.info("Exporting %s at %s.", weights.origin.model, size)
+        fp16 = exported(weights, size, grids=rectifier.has_rig and network.takes_grids, denoise=level)
+        made, selection = {"fp16": fp16}, None
+        if unfused or (unfused is None and network.light):
+            made["unfused"] = finished(*fp16, fused=False)
         if int8 and footage:
-            graph, selection = to_int8(graph, proxy(graph, weights), footage, method)
-            write_graph(folder / "int8.onnx", *graph)
-            graphs["int8"] = graph[1]
+            made["int8"], selection = to_int8(fp16, proxy(fp16, weights), footage, method)
+        for name, graph in made.items():
+            write_graph(folder / f"{name}.onnx", *graph)
+        graphs = {name: spec for name, (_, spec) in made.items()}
         log.info("Comparing with PyTorch.")
         cases = pytorch_cases(weights, graphs["fp16"], footage)
-        make_reference(*graph, weights).save(folder / bundles.REFERENCE)
+        make_reference(*made.get("int8", fp16), weights).save(folder / bundles.REFERENCE)
         bundles.write_manifest(folder, graphs, {})
         if target:
             builder.build(folder / "fp16.onnx", folder / "fp16.engine", target)
@@ -133,28 +133,12 @@ def deploy_bundle(
                 log.info("This machine will use the %s engine.", cache.best_engine(bundle).variant)
         notes = {"checks": [asdict(check) for check in checks], "warnings": warnings, "latency_ms": latencies}
         bundles.write_manifest(folder, graphs, notes)
-        write_report(bundle, cases[0][0], checks, costs, latencies, selection, warnings)
+        about: dict[str, Any] = {"name": output.resolve().name, "data": data, "rig": rectifier}
+        write_report(bundle, cases, checks, costs, latencies, selection, warnings, **about)
     if triton:
         grids = Patch.of(*served, size).grids(bundle.spec.scale)._asdict() if served and bundle.spec.grids else None
         warnings.append(write_repository(output, triton, grids))
     return Deployment(output, checks, costs, selection, warnings)
-
-
-def write_graphs(
-    folder: Path, weights: Checkpoint, size: Size, unfused: bool | None, **inputs: Any
-) -> dict[str, GraphSpec]:
-    log.info("Exporting %s at %s.", weights.origin.model, size)
-    made = {"fp16": exported(weights, size, **inputs)}
-    if unfused or (unfused is None and weights.network.light):
-        try:
-            made["unfused"] = exported(weights, size, fused=False, **inputs)
-        except DiffssrError as error:
-            if unfused:
-                raise
-            log.warning("The bundle gets no unfused graph. For that one: %s", error)
-    for name, graph in made.items():
-        write_graph(folder / f"{name}.onnx", *graph)
-    return {name: spec for name, (_, spec) in made.items()}
 
 
 def _judge(checks: list[Parity]) -> list[str]:

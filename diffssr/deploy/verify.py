@@ -99,7 +99,7 @@ def verify_artifact(
     with TensorRtRunner(path) if kind is Kind.ENGINE else open_graph(path) as runner:
         parity = compare(path.name, runner, cases)
     if kind is Kind.ENGINE and own:
-        replace(read_engine(path), status=parity.status, psnr=parity.psnr).save(path)
+        replace(read_engine(path), status=parity.status, psnr=parity.psnr, reason=_reason(parity)).save(path)
     return Verdict([parity])
 
 
@@ -118,7 +118,7 @@ def verify_engine(engine: Path, graph: Path) -> None:
     if parity.status == "passed" and original_weights(spec.origin):
         verify_artifact(engine)
     else:
-        replace(read_engine(engine), status=parity.status, psnr=parity.psnr).save(engine)
+        replace(read_engine(engine), status=parity.status, psnr=parity.psnr, reason=_reason(parity)).save(engine)
 
 
 def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None) -> list[list[Case]]:
@@ -165,6 +165,10 @@ def not_run(engine: Path, cause: str) -> Parity:
     return Parity(engine.name, info.graph.precision, str(info.target), "compiled, not run", reasons=[cause])
 
 
+def _reason(parity: Parity) -> str | None:
+    return "; ".join(parity.reasons) or None
+
+
 def _weights(spec: GraphSpec, against: Model | None, strip: int | None) -> Checkpoint | None:
     if against is None:
         return original_weights(spec.origin if strip is None else replace(spec.origin, strip=strip))
@@ -184,7 +188,7 @@ def _engine(bundle: Bundle, variant: str, cases: list[list[Case]] | None, *, own
         if cases and parity.status == "passed":
             parity = compare(name, runner, cases)
     if own and parity.status != engine.info.status and (cases or parity.status == "failed"):
-        replace(engine.info, status=parity.status, psnr=parity.psnr or 0).save(engine.path)
+        replace(engine.info, status=parity.status, psnr=parity.psnr or 0, reason=_reason(parity)).save(engine.path)
     return parity
 
 

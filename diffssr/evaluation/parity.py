@@ -115,7 +115,3 @@ def against_reference(runner: GraphRunner, reference: Reference) -> tuple[float,
 def required_psnr(spec: GraphSpec) -> float:
     """From a stored output."""
     return INT8_ENGINE_PSNR if spec.precision == "int8" else FP16_PSNR
-
-
-def reference_psnr(runner: GraphRunner, reference: Reference) -> float:
-    return against_reference(runner, reference)[0]

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import logging
-import math
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-from filelock import FileLock
-
-from diffssr.core.errors import CheckError, DiffssrError, needs_host
-from diffssr.core.files import cache_folder, sha256
+from diffssr.core.errors import CheckError, DiffssrError
+from diffssr.core.files import sha256
 from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
 from diffssr.deploy.denoise import check_denoise
@@ -21,12 +19,13 @@ from diffssr.engines.runner import TensorRtRunner, check_fit, read_engine
 from diffssr.formats import shipped
 from diffssr.formats.artifacts import Kind, Model, kind_of, name_of, spec_of
 from diffssr.formats.bundle import read_bundle
-from diffssr.formats.graph import read_graph_spec
+from diffssr.formats.graph import GraphSpec, read_graph_spec
 from diffssr.graphs.contract import GraphRunner
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import read_graph
 from diffssr.model.weights import has_host, open_weights
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
+from diffssr.runtime import cached
 from diffssr.runtime.bicubic import BicubicRunner
 from diffssr.runtime.framed import FramedRunner
 from diffssr.runtime.framed import Order as Order
@@ -35,10 +34,12 @@ from diffssr.runtime.tiling import MAX_DISPARITY
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
+    from diffssr.model.network import Network
 
 log = logging.getLogger(__name__)
 
 Backend = Literal["auto", "pytorch", "onnxruntime", "tensorrt"]
+MOST_ENGINES = 4  # for one runner's pairs of differing sizes. Later sizes are padded or tiled
 
 
 def load_runner(
@@ -109,11 +110,8 @@ def _open(model: Model, backend: Backend, strip: int | None, variant: str | None
 
 
 def fixed_sizes(model: Model) -> list[Size]:
-    """The sizes that a model takes here without padding or tiling; empty if it takes any."""
-    kind = kind_of(model)
-    if kind in (Kind.WEIGHTS, Kind.BICUBIC):
-        return [] if has_host() else list(shipped.bundles(str(model)))
-    return [spec_of(name_of(model)).size]
+    """The size that a model takes without padding or tiling; empty if it takes any."""
+    return [] if kind_of(model) in (Kind.WEIGHTS, Kind.BICUBIC) else [spec_of(name_of(model)).size]
 
 
 def _on_gpu(backend: Backend) -> bool:
@@ -129,7 +127,10 @@ def _engine(path: Path) -> GraphRunner:
     info = read_engine(path)
     info.graph.refuse_untrained()
     if info.status == "failed":
-        raise CheckError(f"{path} failed its check: TensorRT computes it wrongly. Use a bundle, which has a fallback.")
+        raise CheckError(
+            f"{path} failed its check{f', as {info.reason}' if info.reason else ''}: TensorRT computes it wrongly. "
+            "Use a bundle, which has a fallback."
+        )
     check_fit(path, info)
     if info.status != "passed":
         log.warning(
@@ -164,41 +165,59 @@ def _bundle(folder: Path, backend: Backend, variant: str | None) -> GraphRunner:
 def _from_weights(
     model: Model, backend: Backend, strip: int | None, variant: str | None, *, as_graph: bool
 ) -> OpenModel:
-    ready = shipped.bundles(name_of(model)) if strip is None and backend != "pytorch" else {}
-    if ready and not has_host():
-        return OpenModel.of(_bundle(ready[max(ready, key=math.prod)], backend, variant))
+    if variant not in (None, "fp16", "unfused"):
+        raise DiffssrError(f"Only a bundle has an {variant} graph. Make one with `diffssr deploy`.")
+    graph = shipped.graph(model) if isinstance(model, str) and strip is None else None
+    if backend == "auto" and not variant and has_host() and (not as_graph or _only_pytorch_has_a_gpu()):
+        backend = "pytorch"
+    if graph and graph.exists() and backend != "pytorch":
+        return _pinned(str(model), read_graph_spec(graph), _on_gpu(backend), variant)
     weights = open_weights(model, f"Running {name_of(model)}", strip)
-    from diffssr.model.runner import TorchRunner, sees_gpu
-
-    network = weights.network
-    facts = network.config.scale, backend, network.largest_tile
-    better_gpu = sees_gpu() and library.why_no_engine() is not None
-    if backend == "pytorch" or (backend == "auto" and variant is None and (not as_graph or better_gpu)):
-        if not sees_gpu():
-            log.warning("Running PyTorch on the CPU, as it sees no GPU.")
-        facts = network.config.scale, TorchRunner(network).backend, network.largest_tile
-        return OpenModel(lambda *_: TorchRunner(network), *facts, network.takes_grids, network.takes_noise)
-
-    def make(size: Size, _: bool) -> Runner:
-        return _bundle(ready[size], backend, variant) if size in ready else _exported(weights, size, backend, variant)
-
-    opened = OpenModel(make, *facts, sizes=1)
-    if not as_graph:
-        opened.at(Size(640, network.largest_tile.height), grids=False)
+    if backend == "pytorch":
+        return _in_pytorch(weights.network)
+    opened = _exported(weights, _on_gpu(backend), variant)
+    if not as_graph:  # an export takes too long to make one for each size
+        opened.at(Size(640, weights.network.largest_tile.height), grids=False)
     return opened
 
 
-def _exported(weights: Checkpoint, size: Size, backend: Backend, variant: str | None) -> Runner:
-    with needs_host("Exporting"):
-        from diffssr.deploy.run import deploy_bundle
-        from diffssr.export.run import exported
-    origin = weights.origin
-    if not _on_gpu(backend):
-        if variant not in (None, "fp16"):
-            raise DiffssrError(f"Only a bundle has a {variant} graph. Make one with `diffssr deploy`.")
-        return OnnxRunner(*exported(weights, size))
-    folder = cache_folder("bundles") / f"{origin.fingerprint[:20]}-{origin.strip}-{size}"
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            deploy_bundle(origin.model, size=size, output=folder, strip=origin.strip)
-    return _bundle(folder, backend, variant)
+def _only_pytorch_has_a_gpu() -> bool:
+    if library.why_no_engine() is None:
+        return False
+    from diffssr.model.runner import sees_gpu
+
+    return sees_gpu()
+
+
+def _in_pytorch(network: Network) -> OpenModel:
+    from diffssr.model.runner import TorchRunner
+
+    if (backend := TorchRunner(network).backend) == "pytorch-cpu":
+        log.warning("Running PyTorch on the CPU, as it sees no GPU.")
+    facts = network.config.scale, backend, network.largest_tile, network.takes_grids, network.takes_noise
+    return OpenModel(lambda *_: TorchRunner(network), *facts)
+
+
+def _pinned(name: str, spec: GraphSpec, on_gpu: bool, variant: str | None) -> OpenModel:
+    def make(size: Size, grids: bool) -> Runner:
+        if on_gpu:
+            return cached.checked_runner(partial(cached.shipped_bundle, name, size, grids=grids), variant)
+        return OnnxRunner(*cached.pinned_graph(name, size, variant or "fp16", grids=grids))
+
+    facts = cached.largest_pinned(name), spec.grids, spec.noise_input
+    return OpenModel(
+        make, spec.scale, "tensorrt" if on_gpu else "onnxruntime-cpu", *facts, sizes=MOST_ENGINES if on_gpu else 0
+    )
+
+
+def _exported(weights: Checkpoint, on_gpu: bool, variant: str | None) -> OpenModel:
+    network = weights.network
+
+    def make(size: Size, grids: bool) -> Runner:
+        size = network.fixed_size or size
+        if on_gpu:
+            return cached.checked_runner(partial(cached.exported_bundle, weights, size, grids=grids), variant)
+        return OnnxRunner(*cached.exported_graph(weights, size, variant or "fp16", grids=grids))
+
+    facts = network.largest_tile, network.takes_grids, network.takes_noise
+    return OpenModel(make, network.config.scale, "tensorrt" if on_gpu else "onnxruntime-cpu", *facts, sizes=1)

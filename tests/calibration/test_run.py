@@ -11,8 +11,10 @@ from diffssr.calibration import qdq, ranges, selection
 from diffssr.calibration.int8 import _share
 from diffssr.data.footage import Footage
 from diffssr.data.samples import Sample, checked_scenes, scored_crops
+from diffssr.graphs.lowering import lowered
 from diffssr.graphs.structure import Structure, read_graph, write_graph
 from tests.support import making
+from tests.support.toys import toy_graph
 
 
 @pytest.fixture(scope="module")
@@ -133,3 +135,17 @@ def test_int8_is_refused_without_enough_data_or_over_another_graph(cli, graph, b
     cli("calibrate", graph, "-o", out, "--data", making.write_pairs(tmp_path / "two", 2)).refused("too few")
     cli("calibrate", bundle / "int8.onnx", "-o", out, "--data", drawn).refused("FP16 graph")
     assert not out.exists()
+
+
+def test_a_network_with_no_convolution_is_told_so(cli, drawn, tmp_path):
+    cli("calibrate", toy_graph(tmp_path / "toy.onnx"), "-o", tmp_path / "q.onnx", "--data", drawn).refused("in FP16")
+
+
+def test_a_convolution_that_was_kept_in_fp32_is_left_alone(graph):
+    model, _ = read_graph(graph)
+    assert qdq.layers(Structure(model)) and not qdq.layers(Structure(lowered(model, round_fp16=False, fuse=False)))
+
+
+def test_the_fp16_graph_comes_back_from_the_int8_one(bundle):
+    fp16, back = onnx.load(bundle / "fp16.onnx"), qdq.unquantised(onnx.load(bundle / "int8.onnx"))
+    assert [(n.name, n.input) for n in back.graph.node] == [(n.name, n.input) for n in fp16.graph.node]

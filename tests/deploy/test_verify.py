@@ -3,12 +3,17 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from diffssr import export_onnx
+from diffssr import CheckError, DiffssrError, Rectifier, build_engine, export_onnx, load_runner, verify_artifact
 from diffssr.core.pair import Size
+from diffssr.engines.runner import read_engine
 from diffssr.export.run import exported
+from diffssr.formats.bundle import VARIANTS
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model import checkpoint
-from tests.support.making import SMALL_PAPER, save_active_network, save_pair
+from tests.support.fake_gpu import FakeGpu
+from tests.support.making import SMALL_PAPER, save_active_network, save_pair, write_pairs
+from tests.support.toys import toy_bundle
+from tests.support.warping import simulated_rig
 
 SIZE = Size(96, 48)
 
@@ -105,3 +110,31 @@ def test_missing_cut_and_foreign_graphs_are_refused(cli, graph, tmp_path):
         "foreign": "not made by",
     }.items():
         cli("verify", tmp_path / f"{name}.onnx").refused(cause)
+
+
+def test_verify_marks_a_bare_engine(graph, cli, caplog, tmp_path, monkeypatch):
+    gpu, data = FakeGpu(monkeypatch), write_pairs(tmp_path / "data", 1, width=192, height=128)
+    engine, _ = build_engine(graph, tmp_path / "e.engine")
+    load_runner(engine).close()
+    assert "never been checked" in caplog.text
+    assert cli("verify", engine, "--data", data).code == 0 and read_engine(engine).status == "passed"
+    gpu.wrong = {"rt"}
+    assert cli("verify", engine, "--data", data).code == 1
+    with pytest.raises(CheckError, match=r"failed its check, as .* dB from PyTorch"):
+        load_runner(engine)
+
+
+def test_verify_retires_an_engine_that_has_gone_wrong(cli, tmp_path, monkeypatch):
+    gpu, bundle = FakeGpu(monkeypatch), toy_bundle(tmp_path / "b")
+    checks = cli("verify", bundle, "--json").json["checks"]
+    assert [(c["name"], c["status"]) for c in checks] == [(f"{name} engine", "passed") for name in VARIANTS]
+    gpu.wrong = {"fp16"}
+    assert cli("verify", bundle).code == 1
+    with pytest.raises(CheckError, match="failed its check"):
+        load_runner(bundle, variant="fp16")
+
+
+def test_flags_about_data_need_data(cli, graph, tmp_path):
+    cli("verify", graph, "--topics", "/a", "/b").refused("--data")
+    with pytest.raises(DiffssrError, match="--data"):
+        verify_artifact(graph, rig=Rectifier.of(simulated_rig("mild", SIZE)))

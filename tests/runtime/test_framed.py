@@ -73,7 +73,7 @@ def test_what_does_not_apply_is_refused(told, tmp_path):
     for model, options, words in (
         ("bicubic-x2", {"denoise": 2}, "not told a noise level"),
         (baked, {"denoise": 2}, "noise of 3 levels"),
-        (told, {"denoise": float("nan")}, "0 to 50"),
+        (told, {"denoise": float("nan")}, "0 to 64"),
         ("bicubic-x2", {"rectify": "before"}, "Give --rig"),
         ("bicubic-x2", {"rectify": "never"}, "after, before"),
         ("bicubic-x2", {"roi": "0,0,9,9", "size": "8x8"}, "outside"),
