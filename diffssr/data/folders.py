@@ -1,28 +1,28 @@
-"""Finding the stereo pairs in a folder, by the conventions of the public data sets."""
+"""Finding the stereo pairs in a folder."""
 
 from __future__ import annotations
 
+import logging
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass
+from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from statistics import median_low
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import StereoPair
+from diffssr.core.pairing import HALF_FRAME, Pairer
 from diffssr.data.images import SUFFIXES, read_pair
+from diffssr.data.marks import CONVENTIONS, READINGS, Entry, View, is_marked
 
-# The left and the right mark: a folder's name, or the end of a file's stem.
-FOLDER_MARKS = (("left", "right"), ("image_2", "image_3"), ("image_02", "image_03"), ("cam0", "cam1"))
-STEM_MARKS = (("l", "r"), ("left", "right"), ("im0", "im1"), ("hr0", "hr1"), ("lr0", "lr1"))
-CONVENTIONS = "left/ and right/, _L and _R, left01 and right01, image_2/ and image_3/, cam0/ and cam1/, or im0 and im1"
+log = logging.getLogger(__name__)
 
-
-class View(NamedTuple):
-    path: Path
-    convention: str
-    eye: int
-    name: str  # of its pair
+# In nanoseconds.
+UNIX_TIMES = range(10**18, 41 * 10**17)  # the years 2001 to 2099
+SHORTEST_STEP, USUAL_STEP, LONGEST_STEP = 10**6, 10**9 // 30, 10**10
+LONGEST_SKEW = 10**8  # by default, however far apart the frames are
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class PairFiles:
     name: str  # relative, without the marks or a suffix; unique in its folder
     left: Path
     right: Path
+    stamps: tuple[int, int] | None = None  # in nanoseconds, where the files are named by their times
+
+    @property
+    def sequence(self) -> str:
+        return self.name.rpartition("/")[0]
 
     def read(self) -> StereoPair:
         return read_pair(self.left, self.right)
@@ -39,11 +44,14 @@ class PairFiles:
 class Listing:
     pairs: list[PairFiles]
     unpaired: list[Path]
+    step: int | None = None  # the usual nanoseconds between stamps
 
     def complete(self) -> list[PairFiles]:
-        """The pairs, provided that no file lacks its partner."""
-        if self.unpaired:
+        """The pairs, provided that no file lacks its partner. Cameras that stamp their pictures may drop some."""
+        if self.unpaired and not self.pairs[0].stamps:
             raise DiffssrError(f"No other view for {some(self.unpaired)}. Add it, or move the file away.")
+        if self.unpaired:
+            log.warning("Left out, with no other view at their time: %s.", some(self.unpaired))
         return self.pairs
 
 
@@ -51,77 +59,107 @@ def some(paths: list[Path]) -> str:
     return ", ".join(map(str, paths[:10])) + (f" and {len(paths) - 10} more" if len(paths) > 10 else "")
 
 
-def image_files(folder: Path) -> list[Path]:
-    """The visible images below a folder, with numbers in their names in numeric order."""
+def image_files(folder: Path, beside: Path | None = None) -> list[Path]:
+    """The visible images below a folder, with numbers in their names in numeric order.
+
+    A folder that links lead to is listed once, and once more for each link that names it as an eye. Links to
+    `beside`, the other eye's folder, are not followed.
+    """
     if not folder.is_dir():
         raise DiffssrError(f"{folder} is not a folder. Check the path.")
-    found = []
-    for path in sorted(folder.iterdir(), key=_natural):
-        if path.name.startswith(".") or path.name == "__MACOSX":
+    found, waiting = [], deque([(folder, folder.resolve(), "")])
+    others = {*folder.resolve().parents, (beside or folder).resolve()} - {folder.resolve()}
+    listed, followed = {("", other) for other in others}, set()
+    while waiting:
+        place, real, alias = waiting.popleft()
+        if (alias, real) in listed:
             continue
-        if path.is_dir():
-            if not folder.resolve().is_relative_to(path.resolve()):  # a link back up would never end
-                found += image_files(path)
-        elif path.suffix.lower() in SUFFIXES:
-            found.append(path)
-    return found
+        listed.add((alias, real))
+        for path in sorted(place.iterdir()):
+            if path.name.startswith(".") or path.name == "__MACOSX":
+                continue
+            if not path.is_dir():
+                found += [path] if path.suffix.lower() in SUFFIXES else []
+            elif not path.is_symlink():
+                waiting.appendleft((path, real / path.name, alias))  # real folders first, so they keep their names
+            elif not real.is_relative_to(target := path.resolve()) and real / path.name not in followed:
+                followed.add(real / path.name)
+                waiting.append((path, target, str(path) if is_marked(path.name) and path.name != target.name else ""))
+    return sorted(found, key=_natural)
 
 
-def marked_views(folder: Path, right: Path | None = None) -> list[View]:
-    """A folder's images that say which eye they are, or all of two folders' images. The rest are strays."""
-    if right is None:
-        return [View(path, *mark) for path in image_files(folder) if (mark := _mark(path.relative_to(folder)))]
-    roots = enumerate((folder, right))
-    return [
-        View(path, "", eye, _unmarked(path.relative_to(root), eye)) for eye, root in roots for path in image_files(root)
-    ]
+def find_pairs(folder: Path, right: Path | None = None, *, max_skew_ns: int | None = None) -> Listing:
+    """The pairs of one folder, or of a folder for each eye. Files that are named by their times pair by time."""
+    roots = [(None, folder, None)] if right is None else [(0, folder, right), (1, right, folder)]
+    entries = [Entry(at, at.relative_to(root), eye) for eye, root, other in roots for at in image_files(root, other)]
+    lone: list[Path] = []
+    for reading in READINGS:
+        conventions: dict[str, list[View]] = defaultdict(list)
+        for view in reading(entries):
+            conventions[view.convention].append(view)
+        listings = [_by_time(views, max_skew_ns) or _by_name(views) for views in map(_distinct, conventions.values())]
+        whole = [listing for listing in listings if listing.pairs]
+        unpaired = [path for listing in listings for path in listing.unpaired]
+        if len(whole) > 1:
+            raise DiffssrError(
+                f"{folder} pairs up in more than one way, as {some([one.pairs[0].left for one in whole])} show. "
+                "Give the subfolder that you mean, or move the others away."
+            )
+        if whole:
+            # A loose mark with no pair of its kind, as in depth_left/, is not a view's.
+            return Listing(whole[0].pairs, unpaired if reading is READINGS[0] else whole[0].unpaired, whole[0].step)
+        lone = lone or unpaired
+    cause = f" (no other view for {some(lone)})" if lone else ""
+    raise DiffssrError(f"{folder} holds no stereo pairs{cause}. Mark the eyes with {CONVENTIONS}.")
 
 
-def find_pairs(folder: Path, right: Path | None = None) -> Listing:
-    views: dict[tuple[str, str], dict[int, Path]] = defaultdict(dict)
-    for path, convention, eye, name in marked_views(folder, right):
-        if (first := views[convention, name].setdefault(eye, path)) != path:
+def _distinct(views: list[View]) -> list[View]:
+    seen: dict[tuple[str, int], Path] = {}
+    for path, _, eye, name in views:
+        if (first := seen.setdefault((name, eye), path)) != path:
             raise DiffssrError(f"{first} and {path} are the same view of one pair. Remove or rename one.")
-    whole = {key: eyes for key, eyes in views.items() if len(eyes) == 2}
-    examples = {convention: eyes[0] for (convention, _), eyes in whole.items()}
-    if len(examples) > 1:
-        raise DiffssrError(
-            f"{folder} pairs up in more than one way, as {some(list(examples.values()))} show. "
-            "Give the subfolder that you mean."
-        )
-    unpaired = [path for key, eyes in views.items() if key not in whole for path in eyes.values()]
-    if not whole:
-        lone = f" (no other view for {some(unpaired)})" if unpaired else ""
-        raise DiffssrError(f"{folder} holds no stereo pairs{lone}. Use {CONVENTIONS}.")
-    return Listing([PairFiles(name, eyes[0], eyes[1]) for (_, name), eyes in whole.items()], unpaired)
+    return views
 
 
-def _natural(path: Path) -> list[int | str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path.name))]
+def _by_name(views: list[View]) -> Listing:
+    names: dict[str, dict[int, Path]] = defaultdict(dict)
+    for view in views:
+        names[view.name][view.eye] = view.path
+    pairs = [PairFiles(name, eyes[0], eyes[1]) for name, eyes in names.items() if len(eyes) == 2]
+    return Listing(pairs, [view.path for view in views if len(names[view.name]) < 2])
 
 
-def _mark(relative: Path) -> tuple[str, int, str] | None:
-    """A file's convention, its eye and its pair's name."""
-    for i, part in reversed(list(enumerate(relative.parts[:-1]))):
-        for marks in FOLDER_MARKS:
-            if part.lower() in marks:
-                eye = marks.index(part.lower())
-                return f"{marks[0]}/", eye, _unmarked(Path(*relative.parts[:i], *relative.parts[i + 1 :]), eye)
-    return _stem_mark(relative)
+def _by_time(views: list[View], max_skew_ns: int | None) -> Listing | None:
+    """Within each sequence, which is a folder. None unless every name ends in a time."""
+    numbers = [re.search(r"(?<![0-9.])([0-9]{13,19}|[0-9]{10}\.[0-9]{1,9})$", view.name) for view in views]
+    if not all(numbers):
+        return None
+    sequences: dict[str, tuple[list[tuple[View, Decimal]], ...]] = defaultdict(lambda: ([], []))
+    for view, number in zip(views, filter(None, numbers), strict=True):
+        sequences[number.string[: number.start()]][view.eye].append((view, Decimal(number[1])))
+    lefts = (sorted(value for _, value in left) for left, _ in sequences.values())
+    steps = [later - earlier for left in lefts for earlier, later in pairwise(left)]
+    usual = median_low(steps) if steps else None
+    if numbers[0] is None or (unit := _unit(numbers[0][1], usual)) is None:
+        return None
+    step, pairs = None if usual is None else int(usual * unit), []
+    skew = min(round(HALF_FRAME * (step or USUAL_STEP)), LONGEST_SKEW) if max_skew_ns is None else max_skew_ns
+    for eyes in sequences.values():
+        stamped = (iter(sorted(((view, int(value * unit)) for view, value in eye), key=lambda x: x[1])) for eye in eyes)
+        for (left, left_ns), (right, right_ns) in Pairer[View](skew).merge(*stamped):
+            pairs.append(PairFiles(left.name, left.path, right.path, (left_ns, right_ns)))
+    paired = {path for pair in pairs for path in (pair.left, pair.right)}
+    return Listing(pairs, [view.path for view in views if view.path not in paired], step)
 
 
-def _stem_mark(relative: Path) -> tuple[str, int, str] | None:
-    for marks in STEM_MARKS:
-        for eye, mark in enumerate(marks):
-            if match := re.fullmatch(rf"(?:(.*)[-_. ])?{mark}", relative.stem, re.IGNORECASE | re.DOTALL):
-                name = "/".join(filter(None, (*relative.parts[:-1], match[1])))
-                return marks[0], eye, name or "pair"
-    if match := re.fullmatch(r"(?:left|(right))[-_. ]?([0-9].*)", relative.stem, re.IGNORECASE | re.DOTALL):
-        return "left01", int(bool(match[1])), "/".join((*relative.parts[:-1], match[2]))
-    return None
+def _unit(number: str, step: Decimal | None) -> int | None:
+    """The nanoseconds in one unit of a name: that which makes it a Unix time, or else 1, for a clock from boot."""
+    units = [unit for unit in (10**9, 10**6, 10**3, 1) if int(Decimal(number) * unit) in UNIX_TIMES]
+    units += [1] if number.isdigit() and len(number) >= 16 else []
+    # A counter or a date steps by too little to be a time.
+    units = [unit for unit in units if step is None or step * unit >= SHORTEST_STEP]
+    return min(units, key=lambda unit: (step or 0) * unit > LONGEST_STEP, default=None)
 
 
-def _unmarked(relative: Path, eye: int) -> str:
-    """The pair's name for a file whose eye is known: left/0_L.png pairs with right/0_R.png."""
-    mark = _stem_mark(relative)
-    return mark[2] if mark and mark[1] == eye else relative.with_suffix("").as_posix()
+def _natural(path: Path) -> list[list[int | str]]:
+    return [[int(bit) if i % 2 else bit for i, bit in enumerate(re.split("([0-9]+)", part))] for part in path.parts]
