@@ -8,24 +8,27 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, atomic_write, cannot_write, existing_file
-from diffssr.core.pair import Pixels, StereoPair
+from diffssr.core.pair import Pixels, Size, StereoPair
+from diffssr.data.layout import Layout
 
 log = logging.getLogger(__name__)
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "PPM")
-SUFFIXES = {".png", ".jpg", ".jpeg", ".mpo", ".tif", ".tiff", ".webp", ".bmp", ".pgm", ".ppm"}
+SUFFIXES = {".png", ".jpg", ".jpeg", ".mpo", ".jps", ".pns", ".tif", ".tiff", ".webp", ".bmp", ".pgm", ".ppm", ".pnm"}
+STEREO_SUFFIXES = {".mpo", ".jps", ".pns"}  # read, but not written
 MAX_PIXELS = 130_000_000
 STAMP = "diffssr"
+DARK = 64  # the peak that 14 bits in a 16-bit file come to
+NEW_SUBFILE_TYPE, REDUCED_OR_MASK = 254, 0b101
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,10 @@ class Picture:
     rgb: Pixels
     alpha: Pixels | None = None  # [H, W, 1]
     grey: bool = False
+
+    @property
+    def size(self) -> Size:
+        return Size(self.rgb.shape[1], self.rgb.shape[0])
 
 
 @contextmanager
@@ -63,17 +70,29 @@ def _decoded(file: Image.Image, path: PathLike) -> Picture:
         raise DiffssrError(f"{path} keeps 16-bit colour in separate planes, which is not read. Save it as a PNG.")
     # Pillow reduces 16-bit colour by itself, and only the raw mode or PPM's maximum still shows it.
     raw = str([tile[3] for tile in getattr(file, "tile", ())])
-    if file.mode.startswith("I") or re.search(r";16[BLN]|65535", raw):
-        log.warning("%s has 16 bits a channel, which are reduced to 8.", path)
+    bits = 12 if "I;12" in raw else 16 if file.mode.startswith("I") or re.search(r";16[BLN]|65535", raw) else 8
     file.getexif()
     file.info.pop("exif", None)  # or the turn writes the EXIF out again, and fails on a camera's odd tag
     image = ImageOps.exif_transpose(file)
     if image.mode.startswith("I"):  # which Pillow would clip to 255, not scale
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
+        image = Image.fromarray(np.rint(np.asarray(image) * (255 / (2**bits - 1))).clip(0, 255).astype(np.uint8))
     rgba = np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
     rgb = rgba[..., :3]
+    if bits > 8:
+        warn_of_depth(path, bits, rgb)
     grey = image.mode in ("1", "L", "LA") or "LA;" in raw or (image.mode == "P" and not np.ptp(rgb, axis=-1).any())
     return Picture(rgb, rgba[..., 3:] if image.has_transparency_data else None, grey)
+
+
+def warn_of_depth(path: PathLike, bits: int, rgb: Pixels) -> None:
+    """A dark picture cannot be told from fewer bits in a 16-bit file, so neither is brightened."""
+    dark = (
+        f" It comes out {'nearly black' if peak <= DARK // 4 else 'dark'}, at most {peak} of 255. "
+        "If the camera gives 10 to 14 bits, scale its values up to fill the file's range."
+        if bits == 16 and (peak := int(rgb.max())) <= DARK
+        else ""
+    )
+    log.warning("%s has %d bits a channel, which are reduced to 8.%s", path, bits, dark)
 
 
 def read_picture(path: PathLike) -> Picture:
@@ -81,14 +100,46 @@ def read_picture(path: PathLike) -> Picture:
         return _decoded(file, path)
 
 
-def read_mpo(path: PathLike) -> list[Picture] | None:
-    """The two views of a stereo camera's MPO file; None for any other image."""
+def read_views(path: Path, layout: Layout) -> tuple[list[Picture], Layout]:
+    """Both views of one file in the order stored, and `layout` joined with what the file states."""
     with _opened(path) as file:
+        layout, pictures = layout | _stated_layout(file, path), []
+        for page in _pages(file, path):
+            file.seek(page)
+            pictures.append(_decoded(file, path))
+    if len(pictures) == 2:
+        return pictures, layout
+    whole = pictures[0]
+    alphas = (None, None) if whole.alpha is None else layout.halves(whole.alpha, str(path))
+    halves = zip(layout.halves(whole.rgb, str(path)), alphas, strict=True)
+    return [Picture(rgb, alpha, whole.grey) for rgb, alpha in halves], layout
+
+
+def _pages(file: Image.Image, path: Path) -> list[int]:
+    """The pages that are views: two in a stereo MPO, or in any other file the one or two of the first's size."""
+    if file.format == "MPO":
         kinds = [entry["Attribute"]["MPType"] for entry in getattr(file, "mpinfo", {}).get(0xB002, ())]
         # A phone's JPEG is an MPO too, whose second picture is a thumbnail or a gain map.
-        if file.format != "MPO" or not (Path(path).suffix.lower() == ".mpo" or "Disparity" in str(kinds)):
-            return None
-        return [_decoded(frame, path) for frame in islice(ImageSequence.Iterator(file), 2)]
+        return [0, 1] if path.suffix.lower() == ".mpo" or "Disparity" in str(kinds) else [0]
+    size, pages = file.size, [0]
+    for page in range(1, getattr(file, "n_frames", 1)):
+        file.seek(page)
+        if file.size == size and not getattr(file, "tag_v2", {}).get(NEW_SUBFILE_TYPE, 0) & REDUCED_OR_MASK:
+            pages.append(page)
+        if len(pages) > 2:
+            raise DiffssrError(f"{path} holds more than two pictures. Save one file for each view.")
+    return pages
+
+
+def _stated_layout(file: Image.Image, path: Path) -> Layout | None:
+    """By a JPS descriptor. Without one, a .jps or a .pns is side by side with the right view first."""
+    for _, segment in getattr(file, "applist", ()):
+        if segment.startswith(b"_JPSJPS_") and len(segment) >= 14 and segment[13] == 1:
+            flags, arrangement = segment[11:13]
+            if arrangement not in (2, 3):
+                raise DiffssrError(f"{path} is interleaved or an anaglyph, which is not read. Save it side by side.")
+            return Layout(top_bottom=arrangement == 3, swap=not flags & 4)
+    return Layout(swap=True) if path.suffix.lower() in (".jps", ".pns") else None
 
 
 def as_pair(left: Picture, right: Picture, names: str) -> StereoPair:
@@ -99,7 +150,12 @@ def as_pair(left: Picture, right: Picture, names: str) -> StereoPair:
 
 
 def read_pair(left: PathLike, right: PathLike) -> StereoPair:
-    """Read two image files as uint8 RGB."""
+    """Read two image files as uint8 RGB, upright by their EXIF.
+
+    Args:
+        left: The left view: PNG, JPEG, TIFF, WebP, BMP, PGM or PPM.
+        right: The right view, of the same size.
+    """
     return as_pair(read_picture(left), read_picture(right), f"{left} and {right}")
 
 
@@ -131,8 +187,10 @@ def write_pictures(pictures: Mapping[Path, Picture], *, stamp: str = "", quick: 
 
 
 def read_stamp(path: Path) -> str | None:
+    """None unless the PNG is whole, by its checksums."""
     try:
         with _opened(path) as file:
+            file.verify()
             return file.info.get(STAMP)
     except DiffssrError:
         return None

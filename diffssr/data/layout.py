@@ -17,6 +17,10 @@ class Layout:
     top_bottom: bool = False
     swap: bool = False
 
+    def __or__(self, stated: Layout | None) -> Layout:
+        """The flags joined with what a file states. A flag that only repeats the file changes nothing."""
+        return Layout(self.top_bottom or stated.top_bottom, self.swap or stated.swap) if stated else self
+
     @property
     def axis(self) -> int:
         return 0 if self.top_bottom else 1
@@ -24,8 +28,8 @@ class Layout:
     def halves(self, image: Pixels, name: str = "The picture") -> list[Pixels]:
         if image.shape[self.axis] % 2:
             raise DiffssrError(
-                f"{name} is {image.shape[1]}x{image.shape[0]}, which does not split into two equal views. "
-                "Give a side-by-side picture, use --top-bottom, or give the right view as a second input."
+                f"{name} is {image.shape[1]}x{image.shape[0]}, which does not split into two equal views "
+                f"{'one above the other' if self.top_bottom else 'side by side'}. Check that it holds both."
             )
         return np.split(image, 2, self.axis)
 
