@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace
+from av.video.reformatter import ColorRange
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file
 from diffssr.core.pair import Pixels
+from diffssr.core.pairing import Pairer
+from diffssr.data import video_tags as tags
+from diffssr.data.images import STEREO_SUFFIXES, read_views, warn_of_depth
+from diffssr.data.layout import Layout
+from diffssr.data.video_damage import Salvage, lost_fragments
+from diffssr.data.video_tags import frame_pixels as frame_pixels
+
+log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
-BT709_TAG, UNSPECIFIED_TAG, BT601_TAG = 1, 2, 6
-# libswscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND: its default path darkens by a level and blocks the chroma.
-EXACT = 0x2 | 0x2000 | 0x40000
+STILLS = {*STEREO_SUFFIXES, ".tif", ".tiff"}  # which FFmpeg opens, but blind to their layout
+SAME_CLOCK = 2.0  # seconds: one recorder opens its second camera sooner than this
 
 
 @dataclass(frozen=True)
@@ -28,73 +37,130 @@ class Timing:
 
     rate: Fraction = Fraction(30)
     tick: Fraction = Fraction(1, 90_000)
-    bt709: bool = False
+    start: float = 0  # the source's clock, in seconds, where the output's is 0
     pixel_aspect: Fraction | None = None  # 2 in half-width side-by-side video
-    primaries: int = UNSPECIFIED_TAG
-    transfer: int = UNSPECIFIED_TAG
-
-
-def frame_pixels(frame: av.VideoFrame) -> Pixels:
-    """Upright RGB. An untagged frame is BT.601, which is what FFmpeg and OpenCV write."""
-    matrix = Colorspace.ITU709 if frame.colorspace == BT709_TAG else Colorspace.ITU601
-    rgb = frame.reformat(format="rgb24", src_colorspace=matrix, src_color_range=frame.color_range, interpolation=EXACT)
-    return np.rot90(np.asarray(rgb.to_ndarray(), np.uint8), round(frame.rotation / 90))
+    matrix: int = tags.BT601
+    untagged_hd: bool = False  # so the output stays untagged, and each player makes one guess for both
+    primaries: int = tags.UNSPECIFIED
+    transfer: int = tags.UNSPECIFIED
+    stereo: Layout | None = None  # to tag the output with
 
 
 class VideoReader:
-    def __init__(self, path: PathLike) -> None:
+    """One video track of a file, read once. Its first frame is decoded at once, as that holds most of the tags."""
+
+    def __init__(self, path: PathLike, track: int = 0) -> None:
         self.path = existing_file(path, "a video")
-        with self._explained():
-            # An absolute path cannot be taken for one of FFmpeg's protocols.
-            self._container = av.open(str(self.path.resolve()))
-        if not self._container.streams.video:
-            self.close()
-            raise DiffssrError(f"{path} holds no video. Is it the right file?")
-        self._stream = stream = self._container.streams.video[0]
-        rate = stream.guessed_rate or stream.average_rate or Timing.rate
-        tick, codec = Fraction(stream.time_base or Timing.tick), stream.codec_context
-        look = codec.colorspace == BT709_TAG, stream.sample_aspect_ratio, codec.color_primaries, codec.color_trc
-        self.timing = Timing(Fraction(rate), tick, *look)
-
-    @property
-    def frames(self) -> int | None:
-        """For a progress bar: the container's count, or an estimate from its length."""
-        return self._stream.frames or round((self._container.duration or 0) / av.time_base * self.timing.rate) or None
-
-    def __iter__(self) -> Iterator[tuple[Pixels, float]]:
-        """Each frame in RGB, with its time in seconds."""
-        step, time, packets, end = 1 / float(self.timing.rate), None, 0, 0.0
-        with self._explained():
-            for packet in self._container.demux(self._stream):
-                packets += packet.size > 0
-                end = max(end, float(((packet.pts or 0) + (packet.duration or 0)) * self.timing.tick))
-                for frame in packet.decode():
-                    assert isinstance(frame, av.VideoFrame)
-                    ordered = frame.pts is not None and (time is None or frame.time > time)
-                    time = frame.time if ordered else 0.0 if time is None else time + step
-                    yield frame_pixels(frame), time
-        if time is None or self._is_cut(packets, max(time + step, end)):
-            raise DiffssrError(f"{self.path} is cut short: it ends after {packets} frames. Copy it again.")
-
-    def _is_cut(self, packets: int, end: float) -> bool:
-        if "matroska" in self._container.format.name:  # which counts no frames, but times each stream
-            hours, minutes, seconds = map(float, self._stream.metadata.get("DURATION", "0:0:0").split(":"))
-            return hours * 3600 + minutes * 60 + seconds > end + 2 / self.timing.rate
-        if self._container.format.name == "avi":  # which counts ticks, and so the gaps of a varying rate too
-            return self._stream.frames * self.timing.tick > end + 0.5 / self.timing.rate
-        return packets < self._stream.frames and end * self.timing.rate < self._stream.frames - 0.5
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+        broken = lost_fragments(self.path)
         try:
-            yield
+            # The index at the end of a fragmented MP4 leads past a hole.
+            self._container = _open(self.path, {"use_mfra_for": "pts"} if broken else {})
         except av.FFmpegError as error:
-            raise DiffssrError(
-                f"{self.path} is cut short or is not a video ({error.strerror}). Copy it again."
-            ) from error
+            raise DiffssrError(f"{path} is cut short or is not a video ({error.strerror}). Copy it again.") from error
+        try:
+            self._begin(track, broken=broken)
+        except BaseException:
+            self.close()
+            raise
+
+    def _begin(self, track: int, *, broken: bool) -> None:
+        container, cover = self._container, av.stream.Disposition.attached_pic
+        tracks = [stream for stream in container.streams.video if not stream.disposition & cover]
+        if not tracks or not all(stream.codec_context for stream in tracks):
+            raise DiffssrError(f"{self.path} holds no video that FFmpeg decodes. Is it the right file?")
+        self.track_sizes, self.format = [(stream.width, stream.height) for stream in tracks], container.format.name
+        stream, codec = tracks[track], tracks[track].codec_context
+        # Decoding overwrites the container's tags with the frame's, which may be blank.
+        self._matrix, primaries, transfer = codec.colorspace, codec.color_primaries, codec.color_trc
+        rate = Fraction(stream.guessed_rate or stream.average_rate or Timing.rate)
+        self._codec, self._frames = codec, iter(Salvage(self.path, stream, float(rate), broken=broken))
+        if (first := next(self._frames, None)) is None:
+            raise DiffssrError(f"{self.path} is cut short or damaged: no frame of it can be read. Copy it again.")
+        self.first_frame, self.first_time = frame, time = first
+        # For a progress bar: the container's count, or an estimate from its length.
+        self.frames = stream.frames or round((container.duration or 0) / av.time_base * rate) or None
+        aspect = stream.sample_aspect_ratio or None
+        self.timing = Timing(
+            rate,
+            Fraction(stream.time_base or Timing.tick),
+            start=time if container.start_time is None else min(container.start_time / av.time_base, time),
+            pixel_aspect=1 / aspect if aspect and tags.quarter_turns(frame) % 2 else aspect,
+            matrix=tags.colour_matrix(frame, codec, self._matrix),
+            untagged_hd=frame.colorspace == self._matrix == tags.UNSPECIFIED and tags.is_hd(frame.width, frame.height),
+            primaries=primaries,
+            transfer=transfer,
+        )
+
+    def timed(self, start: float) -> Iterator[tuple[Pixels, int]]:
+        """Each frame in RGB, with its nanoseconds since `start`."""
+        first = self.first_frame
+        if first.interlaced_frame:
+            log.warning("%s is interlaced, and what moves will be combed. Deinterlace it with FFmpeg first.", self.path)
+        for frame, time in chain([(first, self.first_time)], self._frames):
+            image = frame_pixels(frame, tags.colour_matrix(frame, self._codec, self._matrix))
+            if frame is first and (bits := max(part.bits for part in frame.format.components)) > 8:
+                warn_of_depth(self.path, bits, image)
+            yield image, round((time - start) * 1e9)
 
     def close(self) -> None:
         self._container.close()
+
+
+class StereoVideo:
+    """A video of both views, a video with a track for each, or a video of each.
+
+    Attributes:
+        layout: The one given, joined with what the file states.
+        eyes: An iterator of (picture, nanoseconds) for each eye, or one of pictures that hold both.
+    """
+
+    def __init__(self, paths: list[Path], layout: Layout) -> None:
+        self.eyes: list[Iterator[tuple[Pixels, int]]]
+        self.frames: int | None
+        self._opened = ExitStack()
+        if len(paths) == 1 and paths[0].suffix.lower() in STILLS:
+            views, self.layout = read_views(paths[0], layout)
+            self.eyes, self.frames, self.timing = [iter([(view.rgb, 0)]) for view in views], 1, Timing()
+            return
+        with ExitStack() as opened:
+            readers = [opened.enter_context(closing(VideoReader(path))) for path in paths]
+            first, stated = readers[0], None
+            alike = [track for track, size in enumerate(first.track_sizes) if size == first.track_sizes[0]]
+            if len(paths) == 1 and len(alike) > 2:
+                raise DiffssrError(f"{first.path} has {len(alike)} video tracks alike. Give a video of each eye.")
+            if len(paths) == 1 and len(alike) == 2:
+                readers.append(opened.enter_context(closing(VideoReader(first.path, alike[1]))))
+            elif len(paths) == 1:
+                stated = tags.stated_layout(first.first_frame, first.path)
+            for reader in readers[: len(paths)]:
+                if spare := len(reader.track_sizes) - len(readers) // len(paths):
+                    log.warning("%s has %d more video track(s), which are left out.", reader.path, spare)
+            self.layout, self.frames = layout | stated, first.frames
+            self.timing = replace(first.timing, stereo=stated and self.layout)
+            self.eyes = [reader.timed(_start(reader, first)) for reader in readers]
+            self._opened = opened.pop_all()
+
+    def pictures(self, pairer: Pairer[Pixels]) -> Iterator[tuple[tuple[Pixels, int], ...]]:
+        """For each frame, one picture of both views or one of each, in the order stored."""
+        return pairer.merge(*self.eyes) if len(self.eyes) == 2 else zip(self.eyes[0], strict=True)
+
+    def close(self) -> None:
+        self._opened.close()
+
+
+def _start(reader: VideoReader, first: VideoReader) -> float:
+    """Files of one recorder share its clock. Any others begin together, whatever their clocks say."""
+    offset, length = reader.first_time - first.first_time, (first.frames or 1) / first.timing.rate
+    if reader.path == first.path or (reader.format == first.format and abs(offset) < min(SAME_CLOCK, length)):
+        if abs(offset) * first.timing.rate > 0.5:
+            log.warning("The eyes begin %.3f s apart, and are paired by their timestamps.", abs(offset))
+        return first.timing.start
+    return first.timing.start + offset
+
+
+def _open(path: Path, options: dict[str, str] | None = None) -> av.container.InputContainer:
+    # An absolute path cannot be taken for one of FFmpeg's protocols.
+    return av.open(str(path.resolve()), container_options=options, metadata_errors="replace")
 
 
 class VideoWriter:
@@ -111,26 +177,29 @@ class VideoWriter:
         self._stream.options = {"crf": "16", "bf": "0"} | (
             {"preset": "ultrafast", "tune": "zerolatency"} if live else {}
         )
+        if timing.stereo:  # for H.264 itself, and for Matroska
+            packing, mode = (4, "top_bottom") if timing.stereo.top_bottom else (3, "left_right")
+            self._stream.options["x264-params"], self._stream.metadata["stereo_mode"] = f"frame-packing={packing}", mode
         codec = self._stream.codec_context
         self._stream.time_base = codec.time_base = timing.tick
-        codec.colorspace, codec.color_range = BT709_TAG if timing.bt709 else BT601_TAG, ColorRange.MPEG
+        codec.color_range = ColorRange.MPEG
         codec.color_primaries, codec.color_trc = timing.primaries, timing.transfer
         if timing.pixel_aspect:
             codec.sample_aspect_ratio = timing.pixel_aspect
-        self._audio = _Audio(audio, self._container) if audio else None
+        self._audio = _Audio(audio, self._container, timing.start) if audio else None
 
     def write(self, image: Pixels, time: float) -> None:
         stream, timing = self._stream, self._timing
         if self._last < 0:
             stream.height, stream.width = image.shape[:2]
             stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
+            untagged = timing.untagged_hd and tags.is_hd(stream.width, stream.height)
+            stream.codec_context.colorspace = tags.UNSPECIFIED if untagged else timing.matrix
         if image.shape[:2] != (stream.height, stream.width):
-            raise DiffssrError("The frames change size, which one video cannot hold. Give --resize, or write images.")
-        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24").reformat(
-            format=stream.pix_fmt,
-            dst_colorspace=Colorspace.ITU709 if timing.bt709 else Colorspace.ITU601,
-            dst_color_range=ColorRange.MPEG,
-        )
+            raise DiffssrError("The frames change size, which one video cannot hold. Write to a folder.")
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
+        frame.colorspace = timing.matrix
+        frame = frame.reformat(format=stream.pix_fmt, dst_color_range=ColorRange.MPEG)
         frame.pts = self._last = max(round(time / timing.tick), self._last + 1)
         frame.time_base = timing.tick
         self._mux(frame)
@@ -155,18 +224,32 @@ class VideoWriter:
 
 
 class _Audio:
-    def __init__(self, path: Path, output: av.container.OutputContainer) -> None:
-        self._source, self._output = av.open(str(path.resolve())), output
-        tracks = self._source.streams.audio
-        try:
-            self._streams = {track.index: output.add_stream_from_template(track) for track in tracks}
-        except ValueError as error:
-            raise DiffssrError(f"The audio of {path} does not fit the output ({error}). Write a .mkv.") from error
-        for stream in self._streams.values():
+    def __init__(self, path: Path, output: av.container.OutputContainer, start: float) -> None:
+        self._source, self._output = _open(path), output
+        extras = {"subtitles": self._source.streams.subtitles, "chapters": self._source.chapters()}
+        if dropped := [name for name, found in extras.items() if found]:
+            log.warning("The %s of %s are not copied.", " and ".join(dropped), path)
+        self._streams = {}
+        for track in self._source.streams.audio:
+            try:
+                stream = self._streams[track.index] = output.add_stream_from_template(track)
+            except ValueError as error:
+                raise DiffssrError(f"The audio of {path} does not fit the output ({error}). Write a .mkv.") from error
+            stream.metadata.update({key: track.metadata[key] for key in ("language", "title") if key in track.metadata})
             if stream.layout.name.endswith(" channels"):  # AVI only counts them, and MP4 wants their places
                 stream.layout = av.AudioLayout(f"{stream.layout.nb_channels}c")
-        self._packets = (p for p in self._source.demux(*tracks) if p.dts is not None) if tracks else iter(())
+        self._packets = self._shifted(start) if self._streams else iter(())
         self._next = next(self._packets, None)
+
+    def _shifted(self, start: float) -> Iterator[av.Packet[av.AudioStream]]:
+        """As far as they can be read. A muxer refuses one that steps back in time, as damage makes some do."""
+        last: dict[int, int] = {}
+        with suppress(av.FFmpegError, IndexError):
+            for packet in self._source.demux(*self._source.streams.audio):
+                if packet.dts is not None and packet.dts > last.get(packet.stream_index, packet.dts - 1):
+                    last[packet.stream_index] = packet.dts
+                    packet.pts = packet.dts = packet.dts - round(start / packet.time_base)
+                    yield packet
 
     def copy_until(self, time: float) -> None:
         while (packet := self._next) is not None and packet.dts * packet.time_base < time:  # type: ignore[operator]

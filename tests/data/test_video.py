@@ -4,10 +4,10 @@ import av
 import numpy as np
 import pytest
 
+from diffssr.data.footage import Footage
 from tests.support import making
 from tests.support.making import counting_images, files_in, read_video, write_video
-
-BICUBIC = ("--model", "bicubic-x2")
+from tests.support.upscaling import BICUBIC
 
 
 @pytest.mark.parametrize("rate", [25, Fraction(30000, 1001), 7])
@@ -120,7 +120,7 @@ def test_bad_videos_are_refused_and_leave_nothing(cli, tmp_path):
     images = [making.noise_pair(64, 32, i).left for i in range(30)]
     for name, options in {"plain.mp4": {}, "front.mp4": {"movflags": "faststart"}, "whole.mkv": {}}.items():
         data = write_video(tmp_path / name, images, **options).read_bytes()
-        (tmp_path / f"cut-{name}").write_bytes(data[: len(data) * 2 // 3])
+        (tmp_path / f"cut-{name}").write_bytes(data[: len(data) * 2 // 3 if name == "plain.mp4" else 2000])
     write_video(tmp_path / "odd.mp4", [image[:, 1:] for image in images])
     (tmp_path / "text.mp4").write_text("not a video")
     before, out = files_in(tmp_path), tmp_path / "out.mp4"
@@ -132,3 +132,75 @@ def test_bad_videos_are_refused_and_leave_nothing(cli, tmp_path):
     cli("stream", tmp_path / "plain.mp4", "-o", tmp_path / "plain.mp4", *BICUBIC).refused("also an input")
     cli("stream", tmp_path / "plain.mp4", "-o", tmp_path / "out.gif", *BICUBIC).refused(".mp4")
     assert files_in(tmp_path) == before
+
+
+def write_tracks(path, tracks, start=0):
+    """A video with a track of each list of images, at 10 fps."""
+    with av.open(str(path), "w") as container:
+        sizes = ({"height": images[0].shape[0], "width": images[0].shape[1]} for images in tracks)
+        streams = [container.add_stream("libx264", rate=10, **size) for size in sizes]
+        for stream, images in zip(streams, tracks, strict=True):
+            for i, image in enumerate(images):
+                frame = av.VideoFrame.from_ndarray(image, "rgb24")
+                frame.pts = round(start * 10) + i
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+    return path
+
+
+def levels(path):
+    return np.array(read_video(path)[0], int)[:, 0, [0, -1], 0]
+
+
+def test_two_tracks_are_two_eyes(cli, tmp_path):
+    left, right = np.ascontiguousarray(np.split(np.array(counting_images(6)), 2, axis=2))
+    small, out = [image[:8].copy() for image in left], tmp_path / "out.mp4"
+    result = cli("upscale", write_tracks(tmp_path / "in.mkv", [left, small, right]), "-o", out, *BICUBIC)
+    assert np.abs(levels(out) - [[8 * i, 8 * i + 100] for i in range(6)]).max() <= 3 and "1 more video" in result.err
+    assert [pair.right.mean() for _, pair in Footage(tmp_path / "in.mkv")] == pytest.approx([100, 140], abs=3)
+    cli("upscale", write_tracks(tmp_path / "three.mkv", [left] * 3), "-o", out, *BICUBIC).refused("3 video tracks")
+
+
+@pytest.mark.parametrize(
+    ("names", "start"), [(("l.mp4", "r.ts"), 0.4), (("l.ts", "r.ts"), 60), (("l.mkv", "r.mkv"), 5)]
+)
+def test_videos_of_two_clocks_begin_together(cli, tmp_path, names, start):
+    left = write_tracks(tmp_path / names[0], [counting_images(8)])
+    right = write_tracks(tmp_path / names[1], [counting_images(8)], start)
+    assert cli("upscale", left, right, "-o", tmp_path / "out.mp4", *BICUBIC).code == 0
+    assert np.abs(levels(tmp_path / "out.mp4") - [[8 * i, 8 * i + 100] for i in range(8)]).max() <= 3
+
+
+def test_videos_of_one_recorder_keep_its_clock(cli, tmp_path):
+    left = write_tracks(tmp_path / "l.mkv", [counting_images(8)])
+    right = write_tracks(tmp_path / "r.mkv", [counting_images(8)[3:]], 0.3)
+    assert "0.300 s apart" in cli("upscale", left, right, "-o", tmp_path / "out.mp4", *BICUBIC).err
+    assert np.abs(levels(tmp_path / "out.mp4") - [[8 * i, 8 * i + 100] for i in range(3, 8)]).max() <= 3
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.parametrize("audio", [False, True])
+def test_an_output_starts_at_zero_with_its_audio_in_step(cli, tmp_path, suffix, audio):
+    def starts(path):
+        with av.open(str(path)) as container:
+            return [float(stream.start_time * stream.time_base) for stream in container.streams], container.duration
+
+    source = write_video(tmp_path / "in.ts", counting_images(6), rate=10, audio=audio, output_ts_offset="3600")
+    assert cli("upscale", source, "-o", tmp_path / f"out{suffix}", *BICUBIC).code == 0
+    (before, _), (after, length) = starts(source), starts(tmp_path / f"out{suffix}")
+    assert min(before) > 3599 and after == pytest.approx(np.subtract(before, min(before)), abs=2e-3)
+    assert length / av.time_base == pytest.approx(0.6, abs=0.11)
+
+
+def test_a_tracks_language_is_kept_and_what_is_not_is_named(cli, tmp_path):
+    with av.open(str(write_video(tmp_path / "plain.mkv", counting_images(3), audio=True))) as plain:
+        with av.open(str(tmp_path / "in.mkv"), "w") as container:
+            streams = [container.add_stream_from_template(stream) for stream in plain.streams]
+            streams[1].metadata["language"] = "fra"
+            container.set_chapters([{"id": 1, "start": 0, "end": 1, "time_base": Fraction(1, 10), "metadata": {}}])
+            for packet in filter(lambda packet: packet.size, plain.demux()):
+                packet.stream = streams[packet.stream_index]
+                container.mux(packet)
+    assert "chapters of" in cli("upscale", tmp_path / "in.mkv", "-o", tmp_path / "out.mkv", *BICUBIC).err
+    with av.open(str(tmp_path / "out.mkv")) as container:
+        assert container.streams.audio[0].language == "fra"

@@ -1,0 +1,78 @@
+"""What a video says about its own pictures: colour, orientation and stereo layout."""
+
+from __future__ import annotations
+
+import logging
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+import av
+import numpy as np
+from av.sidedata.sidedata import SideDataContainer
+
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Pixels
+from diffssr.data.layout import Layout
+
+log = logging.getLogger(__name__)
+
+# The colour matrices of H.273 that libswscale converts. Any other is taken for BT.601.
+BT709, UNSPECIFIED, FCC, BT601, SMPTE240, BT2020 = 1, 2, 4, 6, 7, 9
+MATRICES = (BT709, FCC, SMPTE240, BT2020)
+SD_HEIGHT, HD_WIDTH = 576, 1280
+# libswscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND: its default path darkens by a level and blocks the chroma.
+EXACT = 0x2 | 0x2000 | 0x40000
+# By FFmpeg's AVStereo3DType.
+FLAT, SIDE_BY_SIDE, TOP_BOTTOM, QUINCUNX = 0, 1, 2, 5
+WOVEN = {3: "alternate frames", 4: "a checkerboard", 6: "alternate rows", 7: "alternate columns"}
+
+
+def is_hd(width: int, height: int) -> bool:
+    """Whether players take an untagged picture of this size for BT.709."""
+    return width >= HD_WIDTH or height > SD_HEIGHT
+
+
+def colour_matrix(frame: av.VideoFrame, codec: av.VideoCodecContext, container_tag: int) -> int:
+    """The frame's tag, or else the container's, or else a guess."""
+    tag = container_tag if frame.colorspace == UNSPECIFIED else frame.colorspace
+    if tag == UNSPECIFIED:
+        # Two SD views side by side are still SD. OpenCV's recordings, in MPEG-4 part 2, are BT.601 at any size.
+        return BT709 if frame.height > SD_HEIGHT and codec.name != "mpeg4" else BT601
+    return tag if tag in MATRICES else BT601
+
+
+def frame_pixels(frame: av.VideoFrame, matrix: int | None = None) -> Pixels:
+    """RGB as a player shows it. Without `matrix`, an untagged frame is BT.601, as cameras send it."""
+    frame.colorspace = matrix or (frame.colorspace if frame.colorspace in MATRICES else BT601)
+    rgb = frame.reformat(format="rgb24", src_color_range=frame.color_range, interpolation=EXACT)
+    image = np.asarray(rgb.to_ndarray(), np.uint8)
+    # A display matrix that mirrors is a turn of the picture upside down.
+    a, b, _, c, d = _side_data(frame, "DISPLAYMATRIX", 5) or (1, 0, 0, 0, 1)
+    return np.rot90(image[::-1] if a * d < b * c else image, quarter_turns(frame))
+
+
+def quarter_turns(frame: av.VideoFrame) -> int:
+    return round(frame.rotation / 90)
+
+
+def stated_layout(frame: av.VideoFrame, path: Path) -> Layout | None:
+    """By Matroska's StereoMode, MP4's st3d box or a frame-packing SEI, which FFmpeg all reads into one form."""
+    kind, flags = _side_data(frame, "STEREO3D", 2) or (FLAT, 0)
+    if kind in WOVEN:
+        raise DiffssrError(
+            f"{path} holds its views as {WOVEN[kind]}, which is not read. Put them side by side with FFmpeg's stereo3d."
+        )
+    if kind in (SIDE_BY_SIDE, QUINCUNX, TOP_BOTTOM):
+        return Layout(top_bottom=kind == TOP_BOTTOM, swap=bool(flags & 1))
+    if kind != FLAT:
+        log.warning("%s is tagged as stereo, but not as two halves. If it is MV-HEVC, give a video of each eye.", path)
+    return None
+
+
+def _side_data(frame: av.VideoFrame, name: str, count: int) -> tuple[int, ...] | None:
+    # Not `frame.side_data`, whose reference cycle would hold each frame until a collection.
+    with suppress(ValueError):  # PyAV 17 raises it at any kind of side data that it has no name for
+        if data := SideDataContainer(frame).get(name):
+            return struct.unpack_from(f"{count}i", bytes(data))
+    return None
