@@ -1,33 +1,24 @@
 import errno
+import hashlib
 import struct
 import zlib
 
 import cv2
 import numpy as np
 import pytest
-import tifffile
-from PIL import Image
+import yaml
+from PIL import Image, PngImagePlugin
 
-from diffssr import StereoPair, load_runner, upscale_files
+from diffssr import Rectifier, StereoPair, load_runner, upscale_files
 from diffssr.evaluation.metrics import psnr
 from tests.support import making
 from tests.support.making import files_in, load, save
-
-BICUBIC = ("--model", "bicubic-x2")
+from tests.support.upscaling import BICUBIC, bicubic, upscaled
 
 
 @pytest.fixture
 def pair(lr):
     return lr.crop(150, 80, 24, 16)
-
-
-def upscaled(tmp_path, *inputs, **options):
-    upscale_files(*inputs, output=tmp_path / "out", **{"model": "bicubic-x2"} | options)
-    return load(tmp_path / "out/left.png"), load(tmp_path / "out/right.png")
-
-
-def bicubic(pair):
-    return load_runner("bicubic-x2")(pair).stacked()
 
 
 @pytest.mark.parametrize("model", ["rt-x2", "graph", "bundle"])
@@ -46,69 +37,6 @@ def test_each_view_keeps_its_side_and_its_colour(cli, request, tmp_path, model):
 def test_the_network_receives_red_for_red(pair, tmp_path):
     expected = load_runner("rt-x2")(pair)
     assert np.array_equal(upscaled(tmp_path, *making.save_pair(tmp_path, pair), model="rt-x2"), expected.stacked())
-
-
-@pytest.mark.parametrize("suffix", [".PNG", ".tif", ".webp", ".bmp", ".ppm", ".JPEG"])
-def test_every_format_and_name(pair, tmp_path, suffix):
-    options = {".webp": {"lossless": True}, ".JPEG": {"quality": 100, "subsampling": 0}}.get(suffix, {})
-    files = [save(tmp_path / f"图 '{i}' $&{suffix}", view, **options) for i, view in enumerate(pair.stacked())]
-    assert psnr(np.stack(upscaled(tmp_path, *files)), bicubic(pair)) > (45 if suffix == ".JPEG" else 99)
-
-
-@pytest.mark.parametrize("suffix", [".png", ".tif", ".pnm"])
-@pytest.mark.parametrize("grey", [False, True])
-@pytest.mark.parametrize("dimming", [1, 128])
-def test_16_bits_match_their_8_bit_twin(pair, tmp_path, caplog, suffix, grey, dimming):
-    twin = (pair.left[..., 1] if grey else pair.left) // dimming
-    wide = tmp_path / f"wide{suffix.replace('.pnm', '.pgm' if grey else '.ppm')}"
-    cv2.imwrite(str(wide), (twin if grey else twin[..., ::-1]).astype(np.uint16) * 257)
-    left, right = upscaled(tmp_path, wide, save(tmp_path / "twin.png", twin))
-    assert np.array_equal(left, right) and left.ndim == (2 if grey else 3)
-    assert [record.message.count("wide") for record in caplog.records if "16 bits" in record.message] == [1]
-
-
-@pytest.mark.parametrize(
-    ("mode", "kept"), [("L", "L"), ("1", "L"), ("LA", "LA"), ("RGBA", "RGBA"), ("P", "RGB"), ("CMYK", "RGB")]
-)
-def test_grey_stays_grey_and_alpha_is_kept(pair, tmp_path, mode, kept):
-    image = Image.fromarray(pair.left).convert(mode)
-    if "A" in mode:
-        image.putalpha(77)
-    image.save(path := tmp_path / "in.tif")
-    left, _ = upscaled(tmp_path, path, path, model="rt-x2")
-    assert Image.fromarray(left).mode == kept and ("A" not in mode or (left[..., -1] == 77).all())
-    assert abs(left.mean() - np.mean(image.convert(kept))) < 8
-
-
-def test_a_palettes_transparency_is_kept(tmp_path):
-    Image.new("P", (4, 4), (200, 0, 0)).save(path := tmp_path / "in.png", transparency=0)
-    assert not upscaled(tmp_path, path, path)[0][..., -1].any()
-
-
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
-@pytest.mark.parametrize("grey", [False, True])
-def test_exif_rotation_is_applied(pair, tmp_path, suffix, grey):
-    exif, view = Image.Exif(), pair.left[..., 0] if grey else pair.left
-    exif[0x0112] = 6
-    turned = save(tmp_path / f"turned{suffix}", np.rot90(view), exif=exif)
-    assert np.array_equal(*upscaled(tmp_path, turned, save(tmp_path / "upright.png", view)))
-
-
-def test_an_exif_tag_of_the_wrong_type_does_no_harm(pair, tmp_path):
-    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
-    path = save(tmp_path / "odd.jpg", np.rot90(pair.left), exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
-    assert upscaled(tmp_path, path, path)[0].shape == (32, 48, 3)
-
-
-def test_16_bit_planes_are_refused(cli, tmp_path):
-    tifffile.imwrite(path := tmp_path / "in.tif", np.ones((3, 8, 8), np.uint16), photometric="rgb", planarconfig=2)
-    cli("upscale", path, "-o", tmp_path / "out", *BICUBIC).refused("separate planes")
-
-
-def test_an_mpo_holds_both_views(pair, tmp_path):
-    left, right = map(Image.fromarray, pair.stacked())
-    left.save(tmp_path / "shot.MPO", "MPO", save_all=True, append_images=[right], quality=100, subsampling=0)
-    assert psnr(np.stack(upscaled(tmp_path, tmp_path / "shot.MPO")), bicubic(pair)) > 30
 
 
 @pytest.mark.parametrize("top_bottom", [False, True])
@@ -206,3 +134,88 @@ def test_shards_cover_a_folder_once(cli, tmp_path):
         files_in(tmp_path / "out")
     ) == 10
     cli(*arguments, "3/3").refused("0 to n-1")
+
+
+@pytest.mark.parametrize("harm", [lambda data: data[:-20], lambda data: data[:-60] + bytes(20) + data[-40:]])
+def test_resuming_redoes_an_output_that_is_not_whole(tmp_path, harm):
+    folder, out = making.write_pairs(tmp_path / "in", 2, width=16, height=8), tmp_path / "out"
+    upscale_files(folder, output=out, model="bicubic-x2")
+    (out / "right/1.png").write_bytes(harm(whole := (out / "right/1.png").read_bytes()))
+    again = upscale_files(folder, output=out, model="bicubic-x2")
+    assert (again.pairs, again.skipped) == (1, 1) and (out / "right/1.png").read_bytes() == whole
+
+
+def test_a_batch_of_the_first_release_resumes(tmp_path):
+    files = making.save_pair(tmp_path / "made", making.noise_pair(4, 4))
+    settings = "('bicubic-x2', Layout(top_bottom=False, swap=False), None, None, 96)"
+    hashes = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    (notes := PngImagePlugin.PngInfo()).add_text(
+        "diffssr", hashlib.sha256(repr((settings, hashes)).encode()).hexdigest()
+    )
+    for eye in ("left", "right"):
+        save(tmp_path / "out" / eye / "pair.png", np.zeros((8, 8), np.uint8), pnginfo=notes)
+    assert upscale_files(tmp_path / "made", output=tmp_path / "out", model="bicubic-x2").skipped == 1
+
+
+def tilted_rig(degrees=3.0):
+    lens = [[80, 0, 48], [0, 80, 32], [0, 0, 1]], np.zeros(5)
+    return Rectifier.from_matrices(*lens, *lens, cv2.Rodrigues(np.radians([degrees, 0, 0]))[0], [-0.1, 0, 0])
+
+
+def test_a_rig_and_a_region_apply_to_alpha_and_camera_info(tmp_path):
+    views = np.zeros((64, 96, 4), np.uint8)
+    views[20:40, 30:60] = 255
+    path, roi = save(tmp_path / "in.png", views), (16, 8, 64, 48)
+    left, right = upscaled(tmp_path, path, path, rig=tilted_rig(), roi=roi)
+    expected = load_runner("bicubic-x2", rig=tilted_rig(), roi=roi)(StereoPair(views[..., 0], views[..., 0]))
+    assert np.array_equal([left[..., :3], right[..., :3]], expected.stacked()) and psnr(left, right) < 15
+    assert min(psnr(view[..., 3], view[..., 0]) for view in (left, right)) > 30
+    info = yaml.safe_load((tmp_path / "out/right.yaml").read_text())
+    projection = info["projection_matrix"]["data"]
+    assert (info["image_width"], -projection[3] / projection[0]) == (128, pytest.approx(0.1))
+
+
+def test_resuming_redoes_what_another_rig_or_region_made(tmp_path):
+    folder = making.write_pairs(tmp_path / "in", 1, width=96, height=64)
+    rig = {"rig": tilted_rig()}
+    changes = [{}, {"roi": "0,0,32,32"}, {"roi": "8,0,32,32"}, rig, rig | {"rectify": "before"}]
+    for options in [*changes, rig | {"baseline_mm": 60}, {"rig": tilted_rig(2)}]:
+        runs = [upscale_files(folder, output=tmp_path / "out", model="bicubic-x2", **options) for _ in range(2)]
+        assert [run.pairs for run in runs] == [1, 0], options
+
+
+def test_a_region_applies_to_a_video(cli, tmp_path):
+    video = making.write_video(tmp_path / "in.mp4", making.counting_images(2))
+    assert cli("upscale", video, "-o", tmp_path / "out.mp4", "--roi", "4,4,16,8", *BICUBIC).code == 0
+    assert making.read_video(tmp_path / "out.mp4")[0][0].shape == (16, 64, 3)
+
+
+def test_a_module_serves_as_the_model(pair, tmp_path):
+    import torch
+
+    left, _ = upscaled(tmp_path, *making.save_pair(tmp_path, pair), model=torch.nn.Upsample(scale_factor=3))
+    assert np.array_equal(left[::3, ::3], pair.left)
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        ("in.mp4", ["--joined"]),
+        ("in.mp4", ["--shard", "1/2"]),
+        ("in.mp4", ["--max-skew", 5]),
+        ("in.mp4", ["--topics", "/a", "/b"]),
+        ("in/left/0.png", ["--joined"]),
+        ("in/left/0.png", ["--max-skew", 5]),
+        ("in/left/0.png", ["--baseline", 60]),
+        ("in/left/0.png", ["--rectify", "before"]),
+        ("in", ["--top-bottom"]),
+        ("in", ["--keep-topics"]),
+        ("in", ["--max-skew", 5]),
+        ("in", ["--denoise", 5]),
+    ],
+)
+def test_a_flag_that_does_not_apply_is_refused(cli, tmp_path, source, flags):
+    making.write_pairs(tmp_path / "in", 1, width=16, height=8)
+    making.write_video(tmp_path / "in.mp4", making.counting_images(1))
+    cli("upscale", tmp_path / source, "-o", tmp_path / "out", *flags, *BICUBIC).refused(flags[0])
+    assert not (tmp_path / "out").exists()

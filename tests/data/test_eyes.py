@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from diffssr import StereoPair, upscale_files
+from diffssr.data.footage import Footage
+from diffssr.data.layout import Layout
+from tests.support import making
+from tests.support.upscaling import warnings_in
+
+GOOD = making.drawn_pair(0)
+CROSSED, APART = StereoPair(GOOD.right, GOOD.left), StereoPair(GOOD.left, np.roll(GOOD.right, 9, axis=0))
+
+
+@pytest.mark.parametrize("through", ["upscale", "footage"])
+@pytest.mark.parametrize(
+    ("pair", "axis", "flags", "words"),
+    [
+        (GOOD, 1, {}, None),
+        (CROSSED, 0, {"swap": True, "top_bottom": True}, None),
+        (APART, 1, {}, "9.0 px apart"),
+        (CROSSED, 1, {}, "Add --swap"),
+        (GOOD, 1, {"swap": True}, "Take --swap away"),
+        (GOOD, 0, {}, "Add --top-bottom"),
+        (GOOD, 1, {"top_bottom": True}, "Take --top-bottom away"),
+    ],
+)
+def test_a_picture_of_both_views_is_checked(tmp_path, caplog, through, pair, axis, flags, words):
+    image = np.concatenate(pair.stacked(), axis)
+    if through == "upscale":
+        upscale_files(making.save(tmp_path / "a.png", image), output=tmp_path / "out", model="bicubic-x2", **flags)
+    else:
+        Footage(making.write_video(tmp_path / "a.mp4", [image]), layout=Layout(**flags)).check()
+    assert [words in warning for warning in warnings_in(caplog)] == ([True] if words else [])
+
+
+def test_a_folder_is_checked_once_past_its_blank_pairs(tmp_path, caplog):
+    for i, pair in enumerate([StereoPair(*np.zeros((2, 32, 32), np.uint8)), APART, APART]):
+        making.save_pair(tmp_path / f"in/{i}", pair)
+    upscale_files(tmp_path / "in", output=tmp_path / "out", model="bicubic-x2")
+    Footage(tmp_path / "in").check()
+    assert ["9.0 px apart" in warning for warning in warnings_in(caplog)] == [True, True]
