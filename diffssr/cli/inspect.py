@@ -1,29 +1,55 @@
 from __future__ import annotations
 
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import diffssr
+from diffssr.cli import network as n
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
 
+EXAMPLE = "diffssr inspect rt-x2 --size 752x480 --fps 30"
+
 
 def command(
-    graph: Annotated[Path, Argument(help="An .onnx or a bundle.")],
-    kernels: Annotated[bool, Option("--kernels", help="List every kernel with its traffic.")] = False,
+    graph: Annotated[
+        str,
+        Argument(metavar="MODEL", help="A shipped name, a preset, a checkpoint, FILE.py:NAME, an .onnx or a bundle."),
+    ],
+    size: Annotated[str | None, o.option("WxH", "One view's size, for a network. By default 640x360.")] = None,
+    fps: Annotated[float | None, o.option("RATE", "Name each board's largest size at this rate.")] = None,
+    kernels: Annotated[bool, o.flag("--kernels", "List every kernel with its traffic.")] = False,
     variant: o.Variant = None,
+    strip: o.Strip = None,
+    net_layout: n.NetLayout = None,
+    net_scale: n.NetScale = None,
+    net_multiple: n.NetMultiple = None,
+    net_range: n.NetRange = None,
     as_json: o.Json = False,
 ) -> None:
-    """Show what a graph costs once compiled. Needs no GPU."""
-    cost = diffssr.inspect_graph(graph, variant=variant or "fp16")
-    figures = {name: value for name, value in asdict(cost).items() if name not in ("method", "floor_ms", "kernel_mb")}
+    """Show what a model costs once compiled. Needs no GPU."""
+    model = n.wrapped(graph, net_layout, net_scale, net_multiple, net_range)
+    cost = diffssr.inspect_graph(model, variant=variant or "fp16", size=size, fps=fps, strip=strip)
+    figures = {
+        "memory traffic, MB": cost.traffic_mb,
+        "activations, MB": cost.activation_mb,
+        "arithmetic, GFLOP": cost.gflop,
+        "kernels": cost.kernels,
+        "fused attentions": cost.fused_attention,
+        "softmaxes not fused": cost.loose_softmax,
+    }
+    columns: dict[str, Mapping[str, object]] = {"roofline bound, ms": cost.floor_ms}
+    if cost.largest_size:
+        columns[f"largest size at {fps:g} fps"] = {name: fit or "none" for name, fit in cost.largest_size.items()}
+    boards = table(("board", *columns), ((name, *(c[name] for c in columns.values())) for name in cost.floor_ms))
     emit(
         as_json,
         cost,
         *([table(("MB", "kernel"), (row[::-1] for row in cost.kernel_mb))] if kernels else []),
-        table(("cost", cost.method), figures.items()),
-        table(("board", "floor in ms: a lower bound, not a speed"), cost.floor_ms.items()),
+        table((f"{cost.precision} at {cost.size}", cost.method), figures.items()),
+        "INT8 has no roofline bound here: only `diffssr bench` on the device shows whether it pays."
+        if cost.precision == "int8"
+        else f"{boards}\nA roofline bound is not a speed: an engine takes longer. `diffssr bench` measures it.",
     )

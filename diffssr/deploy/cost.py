@@ -1,20 +1,28 @@
-"""`inspect_graph`: what a graph costs once compiled, and the bounds on latency that follow."""
+"""`inspect_graph`: what a graph costs once compiled, and the roofline bounds on latency that follow."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
-from diffssr.core.errors import DiffssrError, needs_host
-from diffssr.core.files import PathLike
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Size
+from diffssr.deploy.sizing import DEFAULT_SIZE, GraphMaker, exported_size
 from diffssr.engines import library
 from diffssr.engines.plan import compile_plan
-from diffssr.formats.artifacts import Kind, kind_of
+from diffssr.formats.artifacts import Kind, Model, kind_of, name_of, spec_of
 from diffssr.formats.bundle import read_bundle
+from diffssr.graphs import cost
+from diffssr.graphs.structure import Structure, read_graph
 
 # Dense FP16 operations and bytes a second, in the top power mode.
 BOARDS = {"Orin Nano 8GB Super": (17e12, 102e9), "Orin NX 16GB Super": (19e12, 102e9), "AGX Orin 64GB": (43e12, 205e9)}
 LIVE_BOARD, LIVE_MS = "Orin Nano 8GB Super", 1000 / 30
+STEP, LONGEST = 16, 4096  # of the longer side, among the sizes that `fps` chooses from
 
 
 @dataclass(frozen=True)
@@ -25,46 +33,102 @@ class Cost:
     traffic_mb: float
     activation_mb: float
     gflop: float
-    floor_ms: dict[str, float]  # on each board: the larger of traffic / bandwidth and arithmetic / peak
+    floor_ms: dict[str, float]  # each board's roofline bound: the larger of traffic / bandwidth and arithmetic / peak
     kernels: int | None = None
     fused_attention: int | None = None
     loose_softmax: int | None = None
     kernel_mb: list[tuple[str, float]] = field(default_factory=list, repr=False)
+    size: str = ""
+    precision: str = "fp16"
+    largest_size: dict[str, str | None] | None = None  # on each board, at the rate that was asked for
 
 
-def inspect_graph(graph: PathLike, *, variant: str = "fp16") -> Cost:
-    """The cost of an ONNX file, or of one of a bundle's graphs. It takes the `rtx` extra to count kernels."""
+def inspect_graph(
+    graph: Model,
+    *,
+    variant: str = "fp16",
+    size: str | tuple[int, int] | None = None,
+    fps: float | None = None,
+    strip: int | None = None,
+) -> Cost:
+    """What a model costs once TensorRT has compiled it. It needs no GPU, and the `rtx` extra to count kernels.
+
+    Args:
+        graph: A shipped name, a preset, a checkpoint, a network of your own, an .onnx or a bundle.
+        variant: Which graph of a bundle or a network: "fp16", "unfused" for the fallback, or a bundle's "int8".
+        size: One view's size, for a network. By default 640x360.
+        fps: Also find the largest size of this shape whose roofline bound allows so many pairs a second on each
+            board. A network is compiled at each size that is tried; an exported graph's bound is scaled by area.
+        strip: SSCAM's strip height, which the authors' files do not record.
+    """
     kind = kind_of(graph)
-    if kind not in (Kind.GRAPH, Kind.BUNDLE):
-        raise DiffssrError(f"{graph} is not an .onnx or a bundle. Export it first, with --untrained for a preset.")
-    path = read_bundle(graph).graph_path(variant) if kind is Kind.BUNDLE else Path(graph)
-    with needs_host("Costing a graph"):
-        from diffssr.graphs import cost
-        from diffssr.graphs.structure import Structure, read_graph
+    if kind in (Kind.BICUBIC, Kind.ENGINE):
+        raise DiffssrError(f"{graph} has no graph to compile. Give a network, an .onnx or a bundle.")
+    if fps is not None and not 0 < fps < math.inf:
+        raise DiffssrError(f"--fps {fps:g} is not a rate. Give pairs a second, such as 30.")
+    if kind is Kind.WEIGHTS:
+        return _of_network(graph, variant, Size.of(size or DEFAULT_SIZE), fps, strip)
+    path = Path(name_of(graph))
+    own = exported_size(path, size, strip)
+    if kind is Kind.GRAPH and variant not in ("fp16", spec.precision if (spec := spec_of(path)).fused else "unfused"):
+        raise DiffssrError(f"{path} is one graph, and not the {variant} one. Leave out --precision.")
+    found = _of_file(read_bundle(path).graph_path(variant) if kind is Kind.BUNDLE else path)
+    if fps is None:
+        return found
+    if found.precision == "int8":
+        raise DiffssrError("INT8 has no roofline bound to size by. Leave out --fps, or inspect the FP16 graph.")
+    largest = _largest(own, fps, lambda other, board: found.floor_ms[board] * math.prod(other) / math.prod(own))
+    return replace(found, method=f"{found.method}; other sizes are scaled by area", largest_size=largest)
+
+
+def live_advice(cost: Cost) -> str | None:
+    """A warning if the roofline bound alone rules out 30 pairs a second."""
+    if (bound := cost.floor_ms[LIVE_BOARD]) <= LIVE_MS:
+        return None
+    return (
+        f"Too heavy to run live at this size: a pair takes at least {bound:.0f} ms on an {LIVE_BOARD}, and 30 a second "
+        f"allow {LIVE_MS:.0f}. It serves for stills and footage. For a live feed, take an rt model or a smaller --size."
+    )
+
+
+def _of_network(model: Model, variant: str, size: Size, fps: float | None, strip: int | None) -> Cost:
+    if variant not in ("fp16", "unfused"):
+        raise DiffssrError(f"Only a bundle has an {variant} graph. Make one with `diffssr deploy`.")
+    maker = GraphMaker(model, strip)
+
+    @cache
+    def at(size: Size) -> Cost:
+        with tempfile.TemporaryDirectory() as scratch:
+            return _of_file(maker.write(Path(scratch, f"{variant}.onnx"), size, fused=variant == "fp16"))
+
+    found = at(size)
+    return (
+        replace(found, largest_size=_largest(size, fps, lambda other, board: at(other).floor_ms[board]))
+        if fps
+        else found
+    )
+
+
+def _of_file(path: Path) -> Cost:
     model, spec = read_graph(path)
     structure = Structure(model)
     flop = cost.flop(structure)
 
-    def floors(traffic: int) -> dict[str, float]:
-        return {
-            name: round(1e3 * max(flop / peak, traffic / bandwidth), 2) for name, (peak, bandwidth) in BOARDS.items()
-        }
+    def costed(method: str, traffic: int, activations: int) -> Cost:
+        bounds = {name: round(1e3 * max(flop / peak, traffic / rate), 2) for name, (peak, rate) in BOARDS.items()}
+        method += "; untrained" if spec.origin.untrained else ""
+        figures = traffic / 1e6, activations / 1e6, flop / 1e9
+        return Cost(method, *figures, bounds, size=str(spec.size), precision=spec.precision)
 
     if not library.installed(library.RTX):
-        traffic = cost.least_traffic(structure)
         method = "estimated from the convolutions and matrix products; the `rtx` extra gives the compiled cost"
-        return Cost(method, traffic / 1e6, spec.activation_bytes / 1e6, flop / 1e9, floors(traffic))
+        return costed(method, cost.least_traffic(structure), spec.activation_bytes)
     plan = compile_plan(path)
-    traffic = sum(size for _, size in plan.kernels)
     method = f"compiled by TensorRT-RTX {library.version(library.RTX)} for sm 86, not run"
     if spec.precision == "int8":
         method += "; this compiler does not fuse INT8, so it overstates what a Jetson's TensorRT would move"
-    return Cost(
-        method,
-        traffic / 1e6,
-        plan.activation_bytes / 1e6,
-        flop / 1e9,
-        floors(traffic),
+    return replace(
+        costed(method, sum(size for _, size in plan.kernels), plan.activation_bytes),
         kernels=len(plan.kernels),
         fused_attention=plan.fused_attention,
         loose_softmax=plan.count("Exp.*Sum"),
@@ -72,11 +136,19 @@ def inspect_graph(graph: PathLike, *, variant: str = "fp16") -> Cost:
     )
 
 
-def live_advice(cost: Cost) -> str | None:
-    """A warning if the floor alone rules out 30 pairs a second."""
-    if (floor := cost.floor_ms[LIVE_BOARD]) <= LIVE_MS:
-        return None
-    return (
-        f"Too heavy to run live at this size: a pair takes at least {floor:.0f} ms on an {LIVE_BOARD}, and 30 a second "
-        f"allow {LIVE_MS:.0f}. It serves for stills and footage. For a live feed, take an rt model or a smaller --size."
-    )
+def _largest(shape: Size, fps: float, bound: Callable[[Size, str], float]) -> dict[str, str | None]:
+    """On each board, a size that fits while the next does not. A bound grows about as the area, so few are tried."""
+
+    def sized(steps: int) -> Size:
+        return Size(*(max(round(side * steps * STEP / max(shape)), 1) for side in shape))
+
+    def on(board: str) -> str | None:
+        fits, fails = 0, LONGEST // STEP + 1
+        steps, ms = max(shape) / STEP, bound(shape, board)
+        while fits + 1 < fails:
+            steps = min(max(int(steps * math.sqrt(1e3 / fps / max(ms, 0.01))), fits + 1), fails - 1)
+            ms = bound(sized(steps), board)
+            fits, fails = (steps, fails) if ms <= 1e3 / fps else (fits, steps)
+        return str(sized(fits)) if fits else None
+
+    return {board: on(board) for board in BOARDS}
