@@ -36,6 +36,10 @@ class JobError(CheckError):
         self.signal = signal  # that ended it, or 0
 
 
+class NoRuntimeError(DiffssrError):
+    """Polygraphy's runner calls the CUDA toolkit's runtime, which ours does not need."""
+
+
 def run(job: str, *, rtx: bool, **arguments: Any) -> str:
     """Run `build` or `infer` in a child, and return TensorRT's log."""
     command = [sys.executable, "-c", CHILD, job, json.dumps(arguments), *sys.path]
@@ -59,8 +63,8 @@ def run_engine(
         try:
             run("infer", rtx=rtx, engine=str(engine), arrays=str(arrays), runs=runs, seconds=seconds)
         except JobError as error:
-            if "libcudart" in str(error):
-                raise DiffssrError("Polygraphy's runner needs libcudart. Put its folder in LD_LIBRARY_PATH.") from error
+            if "cudart" in str(error):
+                raise NoRuntimeError("Polygraphy needs libcudart. Put its folder in LD_LIBRARY_PATH.") from error
             raise CheckError(f"Polygraphy did not run {engine.name}: {str(error)[:600]}") from error
         with np.load(arrays) as results:
             return results["output"], results["times"].tolist()

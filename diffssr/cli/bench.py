@@ -2,29 +2,45 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import diffssr
+from diffssr.cli import network as n
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
 from diffssr.formats.shipped import DEFAULT_MODEL
 
+EXAMPLE = "diffssr bench rt-x2 --size 752x480"
+ROWS = "What to time"
+
 
 def command(
-    model: Annotated[str, Argument(help=o.MODEL_HELP)] = DEFAULT_MODEL,
-    size: Annotated[str | None, Option(metavar="WxH", help="For weights; by default 640x360.")] = None,
-    runs: Annotated[int, Option(help="The most runs in one measurement.")] = 200,
+    model: Annotated[
+        str,
+        Argument(metavar="MODEL", help="A shipped name, a checkpoint, FILE.py:NAME, an .onnx, an .engine or a bundle."),
+    ] = DEFAULT_MODEL,
+    size: Annotated[str | None, o.option("WxH", "One view's size, for a network. By default 640x360.")] = None,
+    runs: Annotated[int, o.option("N", "The most runs in one measurement.")] = 200,
     seconds: o.Seconds = 15,
-    compile: Annotated[bool, Option(help="Include torch.compile.")] = True,
-    unfused: Annotated[bool | None, Option(help="Include the unfused graph. Default: not for `paper`.")] = None,
+    compile: Annotated[bool, o.flag("--compile/--no-compile", "torch.compile.", ROWS)] = True,
+    plain: Annotated[bool, o.flag("--plain/--no-plain", "The plain trace, which is the baseline.", ROWS)] = True,
+    unfused: Annotated[
+        bool | None, o.flag("--unfused/--no-unfused", "The fallback graph. By default not for an .onnx.", ROWS)
+    ] = None,
     strip: o.Strip = None,
+    net_layout: n.NetLayout = None,
+    net_scale: n.NetScale = None,
+    net_multiple: n.NetMultiple = None,
+    net_range: n.NetRange = None,
     as_json: o.Json = False,
 ) -> None:
-    """Measure the latency of every backend that is here, side by side."""
+    """Measure the latency and throughput of every backend that is here, side by side."""
     result = diffssr.benchmark(
-        model, size=size, runs=runs, seconds=seconds, compile=compile, strip=strip, unfused=unfused
-    )
-    head = (f"ms at {result.size}", "backend", "runs", "p50", "p99", "p50, no copies", "p99, no copies")
-    rows = ((r.name, r.backend, r.runs, r.p50, r.p99, r.bare_p50, r.bare_p99) for r in result.rows if not r.skipped)
+        n.wrapped(model, net_layout, net_scale, net_multiple, net_range),
+        size=size, runs=runs, seconds=seconds, compile=compile, strip=strip, unfused=unfused, plain=plain,
+    )  # fmt: skip
+    head = (f"at {result.size}", "backend", "runs", "pairs/s", "p50 ms", "p99 ms", "p50, no copies", "p99, no copies")
+    timed = (row for row in result.rows if not row.skipped)
+    rows = ((r.name, r.backend, r.runs, r.fps, r.p50, r.p99, r.bare_p50, r.bare_p99) for r in timed)
     skipped = (f"{row.name} did not run: {row.skipped}" for row in result.rows if row.skipped)
     emit(as_json, result, table(head, rows), *skipped, "; ".join(f"{k} {v}" for k, v in result.machine.items()))

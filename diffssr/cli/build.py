@@ -4,16 +4,22 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import diffssr
 from diffssr.cli import options as o
 from diffssr.cli.output import emit
 
+EXAMPLE = "diffssr build bundle"
+
 
 def command(
-    source: Annotated[Path, Argument(help="An .onnx, or a bundle to build and check ahead of first use.")],
-    output: Annotated[Path | None, Option("--output", "-o", help="The engine. By default beside the graph.")] = None,
+    source: Annotated[
+        Path, Argument(metavar="GRAPH", help="An .onnx, or a bundle to build and check ahead of first use.")
+    ],
+    output: Annotated[
+        Path | None, o.option("FILE", "The engine. By default beside the graph.", None, "--output", "-o")
+    ] = None,
     sm: o.Sm = None,
     variant: o.Variant = None,
     as_json: o.Json = False,

@@ -6,21 +6,31 @@ from typing import Annotated
 from typer import Argument, Exit
 
 import diffssr
+from diffssr.cli import network as n
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
 from diffssr.formats.shipped import DEFAULT_MODEL
 
+EXAMPLE = "diffssr selftest --data my-pairs -o report.json"
+
 
 def command(
-    model: Annotated[str, Argument(help="A shipped name, a checkpoint or a bundle.")] = DEFAULT_MODEL,
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A shipped name, a checkpoint, FILE.py:NAME or a bundle.")
+    ] = DEFAULT_MODEL,
     output: o.Output = Path("diffssr-selftest.json"),
     size: o.Size = "640x360",
     data: o.Data = None,
     seconds: o.Seconds = 10,
+    net_layout: n.NetLayout = None,
+    net_scale: n.NetScale = None,
+    net_multiple: n.NetMultiple = None,
+    net_range: n.NetRange = None,
     as_json: o.Json = False,
 ) -> None:
     """Build, check and time every precision on this GPU, into one JSON file that you can send us."""
-    steps = diffssr.check_hardware(model, output=output, size=size, data=data, seconds=seconds)
+    network = n.wrapped(model, net_layout, net_scale, net_multiple, net_range)
+    steps = diffssr.check_hardware(network, output=output, size=size, data=data, seconds=seconds)
     rows = ((step.name, step.status, step.result if isinstance(step.result, str) else "") for step in steps)
     emit(as_json, {"steps": steps}, table(("step", "status", ""), rows), f"Wrote {output}.")
     raise Exit(int(any(step.status == "failed" for step in steps)))

@@ -39,7 +39,7 @@ class Finding:
 
 
 def diagnose() -> list[Finding]:
-    """The board, JetPack, power mode, GPU, TensorRT, OpenCV, cameras and extras."""
+    """The board, JetPack, power mode, GPU, TensorRT, OpenCV, cameras and extras, each lack with its remedy."""
     cameras, has_gstreamer = _cameras(), gstreamer.available()
     csi = " For CSI, enable it with `sudo /opt/nvidia/jetson-io/jetson-io.py`." if system.l4t_release() else ""
     return [

@@ -13,25 +13,28 @@ from typing import Any, Literal
 
 import numpy as np
 
-from diffssr.core.errors import CheckError, DiffssrError, needs_host
+from diffssr.calibration.run import calibrate_onnx
+from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.files import PathLike, atomic_write, refuse_overwrite
 from diffssr.core.pair import Size, fill
 from diffssr.data.samples import sample_pair
-from diffssr.deploy.verify import verify_artifact
+from diffssr.deploy.sizing import DEFAULT_SIZE, GraphMaker, exported_size
+from diffssr.deploy.verify import verify_artifact, verify_engine
 from diffssr.diagnostics.bench import benchmark
 from diffssr.diagnostics.doctor import describe
-from diffssr.engines import library, polygraphy_job
+from diffssr.engines import cuda, library, polygraphy_job
 from diffssr.engines.build import build_engine
-from diffssr.engines.runner import TensorRtRunner
+from diffssr.engines.runner import TensorRtRunner, read_engine
 from diffssr.formats import shipped
-from diffssr.formats.artifacts import Kind, kind_of, spec_of
+from diffssr.formats.artifacts import Kind, Model, is_foreign, kind_of, name_of, path_of, spec_of
 from diffssr.formats.bundle import read_bundle
+from diffssr.formats.engine import Memory
 from diffssr.formats.graph import INPUT
 from diffssr.model.weights import has_host, original_weights
 
 log = logging.getLogger(__name__)
 
-PRECISIONS = ("fp32", "fp16", "int8")
+GRAPHS = ("fp32", "fp16", "int8", "rig")  # the last is FP16 with a rig's grids
 
 
 @dataclass(frozen=True)
@@ -42,23 +45,32 @@ class Step:
 
 
 def check_hardware(
-    model: PathLike = shipped.DEFAULT_MODEL,
+    model: Model = shipped.DEFAULT_MODEL,
     *,
     output: PathLike,
     size: str | tuple[int, int] = "640x360",
     data: PathLike | None = None,
     seconds: float = 10,
 ) -> list[Step]:
-    """Build FP32, FP16 and INT8, check parity, compare our runner with Polygraphy's, and time it all.
+    """Build each kind of engine, check it, compare our runner with Polygraphy's, and time it all.
 
-    A step that cannot run says why, and the rest go on. A device without the host extra gives a bundle as `model`.
+    A step that cannot run says why, and the rest go on.
+
+    Args:
+        model: A shipped name, a checkpoint, a network of your own, or a bundle.
+        output: The JSON file to write.
+        size: One view's size. A bundle has its own.
+        data: A folder of pairs, a video or a bag, to calibrate INT8 and to check on.
+        seconds: The most time that one measurement takes.
     """
-    size, steps = Size.of(size), list[Step]()
-    refuse_overwrite(output, model, data)
-    if kind_of(model) is Kind.WEIGHTS and not has_host():
-        model = shipped.bundles(str(model)).get(size, model)
-    is_bundle, has_gpu = kind_of(model) is Kind.BUNDLE, library.why_no_engine() is None
-    if is_bundle and data is not None and original_weights(spec_of(model).origin) is None:
+    kind, size, steps = kind_of(model), Size.of(size), list[Step]()
+    if kind not in (Kind.WEIGHTS, Kind.BUNDLE):
+        raise DiffssrError(f"{model} is not a network or a bundle. `diffssr verify` and `diffssr bench` take it.")
+    refuse_overwrite(output, path_of(model), data)
+    bundle, has_gpu = Path(name_of(model)) if kind is Kind.BUNDLE else None, library.why_no_engine() is None
+    if bundle:
+        size = exported_size(bundle, None if size == DEFAULT_SIZE else size)
+    if bundle and data is not None and original_weights(spec_of(bundle).origin) is None:
         log.warning("--data needs PyTorch and the weights, so the bundle's stored outputs serve instead.")
         data = None
 
@@ -71,69 +83,89 @@ def check_hardware(
             steps.append(Step(name, "done", action()))
         except Exception as error:  # finding what breaks on this hardware is the purpose
             lacking = isinstance(error, DiffssrError) and not isinstance(error, CheckError)
-            skipped = lacking and not (needs and has_gpu)  # with its file and a GPU, a step lacks nothing
+            # With its file and a GPU, a step lacks nothing of ours.
+            skipped = lacking and (not (needs and has_gpu) or isinstance(error, polygraphy_job.NoRuntimeError))
             steps.append(Step(name, "skipped" if skipped else "failed", str(error) or repr(error)))
 
+    make = partial(_copy, bundle) if bundle else partial(_graph, GraphMaker(model), size, data)
     with atomic_write(output) as draft, tempfile.TemporaryDirectory() as scratch:
-        for precision in PRECISIONS:
-            graph, engine = Path(scratch, f"{precision}.onnx"), Path(scratch, f"{precision}.engine")
-            attempt(f"{precision} graph", partial(_graph, model, size, data, graph))
-            attempt(f"{precision} build", partial(_build, graph, engine), graph)
-            if not is_bundle:
-                attempt(f"{precision} parity", partial(_parity, engine, data), engine)
-            attempt(f"{precision} runners", partial(_compare_runners, engine), engine)
-            attempt(f"{precision} latency", partial(_latency, engine, seconds), engine)
-        if is_bundle:
-            attempt("parity", partial(_parity, Path(model), data), Path(model))
-        timings = partial(benchmark, model, size=None if is_bundle else size, seconds=seconds, compile=has_gpu)
-        attempt("side by side", lambda: asdict(timings()))
+        for name in GRAPHS[:-1] if bundle else GRAPHS:
+            graph, engine = Path(scratch, f"{name}.onnx"), Path(scratch, f"{name}.engine")
+            attempt(f"{name} graph", partial(make, graph))
+            attempt(f"{name} build", partial(_build, graph, engine), graph)
+            if not bundle:
+                against = model if is_foreign(model) else None
+                check = partial(_parity, engine, against, data) if has_host() else partial(_graph_parity, engine, graph)
+                attempt(f"{name} parity", check, engine)
+            attempt(f"{name} runners", partial(_compare_runners, engine), engine)
+            attempt(f"{name} latency", partial(_latency, engine, seconds), engine)
+        if bundle:
+            attempt("parity", partial(_parity, bundle, None, data), bundle)
+        attempt("side by side", lambda: asdict(benchmark(model, size=size, seconds=seconds, compile=has_gpu)))
         draft.write_text(
             json.dumps({"machine": describe(), "steps": [asdict(step) for step in steps]}, indent=2) + "\n"
         )
     return steps
 
 
-def _graph(model: PathLike, size: Size, data: PathLike | None, graph: Path) -> str:
-    if kind_of(model) is Kind.BUNDLE:
-        graph.write_bytes(read_bundle(model).graph_path(graph.stem).read_bytes())
-        return "from the bundle"
-    with needs_host("Exporting"):
-        from diffssr.calibration.run import calibrate_onnx
-        from diffssr.export.run import export_onnx
+def _copy(bundle: Path, graph: Path) -> str:
+    graph.write_bytes(read_bundle(bundle).graph_path(graph.stem).read_bytes())
+    return "from the bundle"
+
+
+def _graph(maker: GraphMaker, size: Size, data: PathLike | None, graph: Path) -> str:
     if graph.stem != "int8":
-        export_onnx(model, size, graph, precision="fp16" if graph.stem == "fp16" else "fp32")
-        return "exported"
+        maker.write(graph, size, "fp32" if graph.stem == "fp32" else "fp16", grids=graph.stem == "rig")
+        return f"made at {size}"
     if data is None:
         raise DiffssrError("INT8 needs pictures to calibrate on. Give --data.")
     return f"{calibrate_onnx(graph.with_stem('fp16'), data, graph).weight_share:.0%} of the weights in INT8"
 
 
 def _build(graph: Path, engine: Path) -> str:
-    return str(build_engine(graph, engine)[1].target)
+    info = build_engine(graph, engine)[1]
+    return f"{info.target}; fused attentions: {'unknown' if info.fused_attention is None else info.fused_attention}"
 
 
-def _parity(artifact: Path, data: PathLike | None) -> Any:
+def _parity(artifact: Path, against: Model | None, data: PathLike | None) -> Any:
     library.local_target()
-    verdict = verify_artifact(artifact, data=data)
+    verdict = verify_artifact(artifact, against, data=data)
     checks = [asdict(check) for check in verdict.checks]
     if not verdict.passed:
         raise CheckError(json.dumps(checks))
     return checks
 
 
+def _graph_parity(engine: Path, graph: Path) -> str:
+    verify_engine(engine, graph)
+    info = read_engine(engine)
+    found = f"{info.psnr:.1f} dB from its graph in ONNX Runtime"
+    if info.status != "passed":
+        raise CheckError(f"It is {found}, and fails.")
+    return found
+
+
 def _latency(engine: Path, seconds: float) -> Any:
-    if (row := benchmark(engine, seconds=seconds).rows[-1]).skipped:
-        raise DiffssrError(row.skipped)
-    return asdict(row)
+    """In series with copies, and under `ways` each other way."""
+    first, *others = benchmark(engine, seconds=seconds).rows
+    if first.skipped:
+        raise DiffssrError(first.skipped)
+    return asdict(first) | {"ways": [asdict(row) for row in others]}
 
 
 def _compare_runners(engine: Path) -> str:
-    """One engine and one input must give the same bytes through our runner and through Polygraphy's."""
-    with TensorRtRunner(engine) as runner:
-        tensor = runner.encode(fill(sample_pair(), runner.spec.size))
-        runner.infer(255 - tensor)  # so that a stale buffer in the CUDA graph would show
-        ours = runner.infer(tensor)
-    theirs, _ = polygraphy_job.run_engine(engine, {INPUT: tensor, **runner.spec.default_inputs()})
-    if not np.array_equal(ours, theirs):
-        raise CheckError(f"The two runners differ in {np.mean(ours != theirs):.2%} of the output.")
+    """One engine and one input must give the same bytes through Polygraphy's runner, and through ours in every way."""
+    ways: list[Memory] = ["copies", "mapped"] if cuda.first_gpu().integrated else ["copies"]
+    ours = {}
+    for memory in ways:
+        with TensorRtRunner(engine, memory) as runner:
+            tensor, inputs = runner.encode(fill(sample_pair(), runner.spec.size)), runner.spec.probe_inputs()
+            runner.bind(inputs)
+            # Through both sets of buffers and between other pairs, so that a stale or shared buffer would show.
+            waits = [runner.launch(tensor if turn % 3 == 2 else 255 - tensor) for turn in range(7)]
+            ours[memory] = np.stack([waits[2](), waits[5]()])
+    theirs, _ = polygraphy_job.run_engine(engine, {INPUT: tensor, **inputs})
+    for memory, output in ours.items():
+        if differing := np.mean(output != theirs):
+            raise CheckError(f"Our runner ({memory}) and Polygraphy's differ in {differing:.2%} of the output.")
     return "identical"
