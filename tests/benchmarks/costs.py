@@ -1,0 +1,69 @@
+"""The compiled cost table of docs/figures.md, as Markdown. It needs the `host` and `rtx` extras, and no GPU.
+
+Arguments choose models by name. By default it is all of them, of which paper-x4 takes by far the longest.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from diffssr import inspect_graph
+from diffssr.core.pair import Size
+from diffssr.deploy.cost import LIVE_BOARD
+from diffssr.deploy.sizing import GraphMaker
+from diffssr.engines import library
+from diffssr.export.run import plain_trace
+from diffssr.graphs.structure import read_graph, write_graph
+from diffssr.model.nafssr import NafssrConfig
+from diffssr.model.presets import PRESETS
+
+RIG, PLAIN, FALLBACK = "with a rig", "plain trace", "fallback"
+ROWS = {
+    "rt-x2": [
+        *(("640x360", form) for form in ("", RIG, PLAIN, FALLBACK)),
+        *((size, "") for size in ("320x240", "752x480", "1280x720")),
+    ],
+    "cam-x2": [("640x360", ""), ("640x360", RIG), ("640x360", PLAIN), ("1280x720", FALLBACK)],
+    "rt-x4": [("640x360", "")],
+    "hq-x2": [("640x360", ""), ("640x360", PLAIN)],
+    "hq-x4": [("640x360", "")],
+    "nafssr-t-x4": [("160x96", ""), ("160x96", PLAIN)],
+    "paper-x4": [("320x96", ""), ("320x96", PLAIN)],
+}
+HEAD = "Graph", "Size", "Kernels", "Fused attention", "Traffic, GB", "Activations, MB", "GFLOP", "Roofline bound, ms"
+
+
+def cells(name, size, form, folder):
+    maker, path = GraphMaker(name), Path(folder, "graph.onnx")
+    if form == PLAIN:
+        write_graph(path, *plain_trace(maker.weights, Size.of(size)))
+    else:
+        maker.write(path, Size.of(size), fused=form != FALLBACK, grids=form == RIG)
+    cost = inspect_graph(path)
+    softmaxes = sum(node.op_type == "Softmax" for node in read_graph(path)[0].graph.node)
+    return (
+        f"`{name}`{form and ', '}{form}",
+        size,
+        cost.kernels,
+        "none" if form == FALLBACK and not cost.fused_attention else f"{cost.fused_attention} of {softmaxes}",
+        f"{cost.traffic_mb / 1e3:.2f}",
+        round(cost.activation_mb),
+        round(cost.gflop),
+        f"{cost.floor_ms[LIVE_BOARD]:.1f}",
+    )
+
+
+def main(names):
+    if unknown := set(names) - set(ROWS):
+        sys.exit(f"There is no row for {', '.join(unknown)}. Give any of {', '.join(ROWS)}.")
+    PRESETS.setdefault("nafssr-t-x4", NafssrConfig(4))
+    print(f"Compiled for {library.absent_target(86)}, not run. The bound is an {LIVE_BOARD}'s.\n")
+    print("|", " | ".join(HEAD), "|\n" + "|---" * len(HEAD) + "|", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names or ROWS:
+            for size, form in ROWS[name]:
+                print("|", " | ".join(map(str, cells(name, size, form, folder))), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
