@@ -4,6 +4,7 @@ import safetensors.torch
 import torch
 
 from diffssr import DiffssrError
+from diffssr.export.fusable.swap import SWAPS, swapped
 from diffssr.model import checkpoint
 from diffssr.model.nafssr import NafssrConfig, NafssrNet
 from diffssr.model.weights import original_weights
@@ -47,3 +48,14 @@ def test_it_has_no_strip_and_is_found_again_from_a_graphs_record(tmp_path, caplo
     assert original_weights(origin).origin == origin and not caplog.records
     with pytest.raises(DiffssrError, match="--strip"):
         checkpoint.load(tmp_path / "net.pth", strip=2)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 12), (50, 140)])
+def test_its_fusable_form_is_exact_on_either_side_of_the_pooling_window(size, caplog):
+    torch.manual_seed(0)
+    network, x = NafssrNet(NafssrConfig(2, 16, 2)).requires_grad_(False), torch.rand(2, 3, *size)
+    for parameter in network.parameters():
+        parameter.add_(0.1 * torch.randn_like(parameter))
+    fusable = swapped(network, (torch.rand(2, 3, 8, 8),))
+    assert not caplog.text and not any(type(module) in SWAPS for module in fusable.modules())
+    torch.testing.assert_close(fusable(x), network(x), atol=2e-5, rtol=0)
