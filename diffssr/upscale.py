@@ -20,7 +20,7 @@ from diffssr.core.progress import progress
 from diffssr.core.runner import Runner
 from diffssr.data import images
 from diffssr.data.eyes import EyeCheck
-from diffssr.data.folders import find_pairs, image_files
+from diffssr.data.folders import find_pairs, image_files, unread
 from diffssr.data.images import Picture
 from diffssr.data.layout import Layout
 from diffssr.data.resize import resize
@@ -154,7 +154,9 @@ def upscale_files(
 def _kind(path: Path) -> str:
     if is_bag(path):
         return "a bag"
-    return "a folder" if path.is_dir() else "an image" if path.suffix.lower() in images.SUFFIXES else "a video"
+    if path.is_dir():
+        return "a folder"
+    return "an image" if path.suffix.lower() in images.SUFFIXES | images.UNREAD_SUFFIXES else "a video"
 
 
 def _share(shard: str) -> slice:
@@ -184,6 +186,8 @@ def _listing(folders: list[Path], capture: Capture) -> tuple[list[Job], list[Pat
 
 def _joined(folders: list[Path]) -> tuple[list[Job], list[Path]]:
     jobs = [(path.relative_to(folders[0]).with_suffix("").as_posix(), [path]) for path in image_files(folders[0])]
+    if others := unread(folders[0]):
+        log.warning("%s", others)
     if len(folders) > 1 or not jobs or len(dict(jobs)) < len(jobs):
         raise DiffssrError("--joined takes one folder of images whose names differ by more than their suffix.")
     return jobs, []
@@ -199,7 +203,7 @@ def _batch(
         try:
             hashes = [sha256(existing_file(file, "an image")) for file in files]
             # Only a rig's geometry, which depends on the size, needs the pictures decoded.
-            stored = _read(files, pairs.flags) if pairs.rectifier.has_rig else None
+            stored = _read(files, pairs.flags, files[0].parent) if pairs.rectifier.has_rig else None
         except (DiffssrError, OSError) as error:
             result.failed.append(str(error))
             continue
@@ -209,7 +213,7 @@ def _batch(
             result.skipped += 1
             continue
         try:
-            stored = stored or _read(files, pairs.flags)
+            stored = stored or _read(files, pairs.flags, files[0].parent)
         except DiffssrError as error:
             result.failed.append(str(error))
             continue
@@ -225,8 +229,11 @@ class _Stored(NamedTuple):
     halves: bool
 
 
-def _read(files: list[Path], flags: Layout) -> _Stored:
-    views, layout = ([*map(images.read_picture, files)], flags) if files[1:] else images.read_views(files[0], flags)
+def _read(files: list[Path], flags: Layout, among: Path | None = None) -> _Stored:
+    if len(files) == 1:
+        views, layout = images.read_views(files[0], flags, among=among)
+    else:
+        views, layout = [images.read_picture(file, among=among) for file in files], flags
     images.as_pair(views[0], views[1], " and ".join(map(str, files)))
     return _Stored(views, layout, halves=len(files) == 1)
 

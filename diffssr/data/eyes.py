@@ -16,6 +16,7 @@ from diffssr.rig.rectifier import Rectifier
 log = logging.getLogger(__name__)
 
 TRIES = 4  # a recording's first pictures are often black
+MISSTATED = "The views are not laid out as their file states. Remove a video's stereo tag, or save an image as a .png."
 
 
 class EyeCheck:
@@ -32,15 +33,15 @@ class EyeCheck:
         """`layout` includes what the file states, and `halves` says that the views came from one picture."""
         if self.done:
             return
-        swap = self._flags.swap if layout.swap == self._flags.swap else None
-        verdict = judge(layout.order(*views), self._rectifier, swap=swap)
-        warning = verdict.warning
+        verdict = judge(layout.order(*views), self._rectifier, swap=layout.swap)
+        warning = MISSTATED if verdict.state == "swapped" and layout.swap != self._flags.swap else verdict.warning
         if halves and verdict.state in ("rows apart", "too little texture") and self._splits_otherwise(views, layout):
-            warning = (
-                "The views are side by side. Take --top-bottom away."
-                if layout.top_bottom
-                else "The views are one above the other. Add --top-bottom."
-            )
+            if not layout.top_bottom:
+                warning = "The views are one above the other. Add --top-bottom."
+            elif self._flags.top_bottom:
+                warning = "The views are side by side. Take --top-bottom away."
+            else:
+                warning = MISSTATED
         if warning:
             log.warning("%s", warning)
         self._tries = 0 if warning or verdict.state == "ok" else self._tries - 1

@@ -14,11 +14,13 @@ from statistics import median_low
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import StereoPair
 from diffssr.core.pairing import HALF_FRAME, Pairer
-from diffssr.data.images import SUFFIXES, read_pair
+from diffssr.data.images import NAMES, SUFFIXES, UNREAD_SUFFIXES, as_pair, read_picture
 from diffssr.data.marks import CONVENTIONS, READINGS, Entry, View, is_marked
+from diffssr.data.video import VIDEO_SUFFIXES
 
 log = logging.getLogger(__name__)
 
+TIME = re.compile(r"(?<![0-9.])([0-9]{13,19}|[0-9]{10}(?:\.[0-9]{1,9}|_[0-9]{9}))$")
 # In nanoseconds.
 UNIX_TIMES = range(10**18, 41 * 10**17)  # the years 2001 to 2099
 SHORTEST_STEP, USUAL_STEP, LONGEST_STEP = 10**6, 10**9 // 30, 10**10
@@ -37,7 +39,8 @@ class PairFiles:
         return self.name.rpartition("/")[0]
 
     def read(self) -> StereoPair:
-        return read_pair(self.left, self.right)
+        left, right = (read_picture(path, among=path.parent) for path in (self.left, self.right))
+        return as_pair(left, right, f"{self.left} and {self.right}")
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,13 @@ def some(paths: list[Path]) -> str:
     return ", ".join(map(str, paths[:10])) + (f" and {len(paths) - 10} more" if len(paths) > 10 else "")
 
 
-def image_files(folder: Path, beside: Path | None = None) -> list[Path]:
+def unread(folder: Path) -> str:
+    """A sentence on the pictures and videos below a folder that are not read as its images, if it has any."""
+    paths = image_files(folder, suffixes={*UNREAD_SUFFIXES, *VIDEO_SUFFIXES, ".avi", ".avif", ".gif", ".jp2"})
+    return f"Only {NAMES} files are read from a folder, and not {some(paths)}." if paths else ""
+
+
+def image_files(folder: Path, beside: Path | None = None, suffixes: set[str] = SUFFIXES) -> list[Path]:
     """The visible images below a folder, with numbers in their names in numeric order.
 
     A folder that links lead to is listed once, and once more for each link that names it as an eye. Links to
@@ -79,7 +88,7 @@ def image_files(folder: Path, beside: Path | None = None) -> list[Path]:
             if path.name.startswith(".") or path.name == "__MACOSX":
                 continue
             if not path.is_dir():
-                found += [path] if path.suffix.lower() in SUFFIXES else []
+                found += [path] if path.suffix.lower() in suffixes else []
             elif not path.is_symlink():
                 waiting.appendleft((path, real / path.name, alias))  # real folders first, so they keep their names
             elif not real.is_relative_to(target := path.resolve()) and real / path.name not in followed:
@@ -103,12 +112,14 @@ def find_pairs(folder: Path, right: Path | None = None, *, max_skew_ns: int | No
         if len(whole) > 1:
             raise DiffssrError(
                 f"{folder} pairs up in more than one way, as {some([one.pairs[0].left for one in whole])} show. "
-                "Give the subfolder that you mean, or move the others away."
+                "Give the subfolder that you mean, or one for each eye, or move the others away."
             )
         if whole:
             # A loose mark with no pair of its kind, as in depth_left/, is not a view's.
             return Listing(whole[0].pairs, unpaired if reading is READINGS[0] else whole[0].unpaired, whole[0].step)
         lone = lone or unpaired
+    if not entries and (others := unread(folder)):
+        raise DiffssrError(f"{others} Convert a picture, and give a video by its own name.")
     cause = f" (no other view for {some(lone)})" if lone else ""
     raise DiffssrError(f"{folder} holds no stereo pairs{cause}. Mark the eyes with {CONVENTIONS}.")
 
@@ -131,16 +142,16 @@ def _by_name(views: list[View]) -> Listing:
 
 def _by_time(views: list[View], max_skew_ns: int | None) -> Listing | None:
     """Within each sequence, which is a folder. None unless every name ends in a time."""
-    numbers = [re.search(r"(?<![0-9.])([0-9]{13,19}|[0-9]{10}\.[0-9]{1,9})$", view.name) for view in views]
+    numbers = [TIME.search(view.name) for view in views]
     if not all(numbers):
         return None
     sequences: dict[str, tuple[list[tuple[View, Decimal]], ...]] = defaultdict(lambda: ([], []))
     for view, number in zip(views, filter(None, numbers), strict=True):
-        sequences[number.string[: number.start()]][view.eye].append((view, Decimal(number[1])))
+        sequences[number.string[: number.start()]][view.eye].append((view, Decimal(number[1].replace("_", "."))))
     lefts = (sorted(value for _, value in left) for left, _ in sequences.values())
     steps = [later - earlier for left in lefts for earlier, later in pairwise(left)]
     usual = median_low(steps) if steps else None
-    if numbers[0] is None or (unit := _unit(numbers[0][1], usual)) is None:
+    if numbers[0] is None or (unit := _unit(numbers[0][1].replace("_", "."), usual)) is None:
         return None
     step, pairs = None if usual is None else int(usual * unit), []
     skew = min(round(HALF_FRAME * (step or USUAL_STEP)), LONGEST_SKEW) if max_skew_ns is None else max_skew_ns

@@ -23,8 +23,10 @@ from diffssr.data.layout import Layout
 log = logging.getLogger(__name__)
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "PPM")
+NAMES = "PNG, JPEG, TIFF, WebP, BMP or PGM"
 SUFFIXES = {".png", ".jpg", ".jpeg", ".mpo", ".jps", ".pns", ".tif", ".tiff", ".webp", ".bmp", ".pgm", ".ppm", ".pnm"}
 STEREO_SUFFIXES = {".mpo", ".jps", ".pns"}  # read, but not written
+UNREAD_SUFFIXES = {".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw", ".exr", ".jxl"}
 MAX_PIXELS = 130_000_000
 STAMP = "diffssr"
 DARK = 64  # the peak that 14 bits in a 16-bit file come to
@@ -57,12 +59,12 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise DiffssrError(too_large) from None
     except UnidentifiedImageError:
-        raise DiffssrError(f"Cannot read {path}: it is damaged, or not PNG, JPEG, TIFF, WebP, BMP or PGM.") from None
+        raise DiffssrError(f"Cannot read {path}: it is damaged, or not {NAMES}.") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise DiffssrError(f"Cannot read {path} as an image: {error}. Copy or save it again.") from error
 
 
-def _decoded(file: Image.Image, path: PathLike) -> Picture:
+def _decoded(file: Image.Image, path: PathLike, *, among: Path | None = None) -> Picture:
     if file.mode == "F":
         raise DiffssrError(f"{path} holds floating-point pixels, whose range is unknown. Save it with 8 or 16 bits.")
     tags = getattr(file, "tag_v2", {})
@@ -79,34 +81,35 @@ def _decoded(file: Image.Image, path: PathLike) -> Picture:
     rgba = np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
     rgb = rgba[..., :3]
     if bits > 8:
-        warn_of_depth(path, bits, rgb)
+        warn_of_depth(f"An image in {among}" if among else path, bits, rgb)
     grey = image.mode in ("1", "L", "LA") or "LA;" in raw or (image.mode == "P" and not np.ptp(rgb, axis=-1).any())
     return Picture(rgb, rgba[..., 3:] if image.has_transparency_data else None, grey)
 
 
-def warn_of_depth(path: PathLike, bits: int, rgb: Pixels) -> None:
+def warn_of_depth(name: PathLike, bits: int, rgb: Pixels) -> None:
     """A dark picture cannot be told from fewer bits in a 16-bit file, so neither is brightened."""
     dark = (
-        f" It comes out {'nearly black' if peak <= DARK // 4 else 'dark'}, at most {peak} of 255. "
+        f" It comes out {'nearly black' if peak <= DARK // 4 else 'dark'}. "
         "If the camera gives 10 to 14 bits, scale its values up to fill the file's range."
         if bits == 16 and (peak := int(rgb.max())) <= DARK
         else ""
     )
-    log.warning("%s has %d bits a channel, which are reduced to 8.%s", path, bits, dark)
+    log.warning("%s has %d bits a channel, which are reduced to 8.%s", name, bits, dark)
 
 
-def read_picture(path: PathLike) -> Picture:
+def read_picture(path: PathLike, *, among: Path | None = None) -> Picture:
+    """`among` is a folder of many. A warning then names that, and so is the same for all of them."""
     with _opened(path) as file:
-        return _decoded(file, path)
+        return _decoded(file, path, among=among)
 
 
-def read_views(path: Path, layout: Layout) -> tuple[list[Picture], Layout]:
+def read_views(path: Path, layout: Layout, *, among: Path | None = None) -> tuple[list[Picture], Layout]:
     """Both views of one file in the order stored, and `layout` joined with what the file states."""
     with _opened(path) as file:
         layout, pictures = layout | _stated_layout(file, path), []
         for page in _pages(file, path):
             file.seek(page)
-            pictures.append(_decoded(file, path))
+            pictures.append(_decoded(file, path, among=among))
     if len(pictures) == 2:
         return pictures, layout
     whole = pictures[0]

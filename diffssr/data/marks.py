@@ -16,8 +16,8 @@ STEM_MARKS = (("l", "r"), ("left", "right"), ("im0", "im1"), ("hr0", "hr1"), ("l
 LOOSE_MARKS = tuple(
     re.compile(pattern)
     for pattern in (
-        r"((?i:left)|(?<![A-Za-z])[lL](?![A-Za-z])|(?<=[a-z])L(?![a-z]))"
-        r"|(?i:right)|(?<![A-Za-z])[rR](?![A-Za-z])|(?<=[a-z])R(?![a-z])",
+        r"((?i:left)|(?<![A-Za-z])[lL](?=cam|[^A-Za-z]|$)|(?<=[a-z])L(?![a-z]))"
+        r"|(?i:right)|(?<![A-Za-z])[rR](?=cam|[^A-Za-z]|$)|(?<=[a-z])R(?![a-z])",
         r"(?i)(?<![^/])colou?red_(?:(0)|1)(?=/)",
         r"(?i)(?<![^/])image_0?(?:(0)|1)(?=/)",
         r"(?i)cam(?:era)?[-_]?0?(?:(0)|1)(?![0-9])",

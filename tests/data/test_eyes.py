@@ -39,3 +39,9 @@ def test_a_folder_is_checked_once_past_its_blank_pairs(tmp_path, caplog):
     upscale_files(tmp_path / "in", output=tmp_path / "out", model="bicubic-x2")
     Footage(tmp_path / "in").check()
     assert ["9.0 px apart" in warning for warning in warnings_in(caplog)] == [True, True]
+
+
+def test_a_file_that_misstates_its_layout_is_not_sent_to_a_flag_that_would_change_nothing(tmp_path, caplog):
+    path = making.save(tmp_path / "a.pns", np.hstack(GOOD.stacked()), format="PNG")
+    upscale_files(path, output=tmp_path / "out", model="bicubic-x2")
+    assert ["as their file states" in warning for warning in warnings_in(caplog)] == [True]

@@ -24,6 +24,7 @@ CONVENTIONS = [
     ("stereoLeft/imageL0{}0.png", "stereoRight/imageR0{}0.png"),
     ("zedx_left/0{}0_left.png", "zedx_right/0{}0_right.png"),
     ("left_img_0{}0.png", "right_img_0{}0.png"),
+    ("image_lcam_front/0{}0_lcam_front.png", "image_rcam_front/0{}0_rcam_front.png"),
     ("L/0{}0.png", "R/0{}0.png"),
     ("00/image_0/0{}0.png", "00/image_1/0{}0.png"),
     ("colored_0/0{}0.png", "colored_1/0{}0.png"),
@@ -69,6 +70,7 @@ def test_numbers_sort_as_numbers_and_two_folders_pair_by_name(tmp_path):
         (["a.png", "b.png"], "no stereo pairs"),
         (["image_0.png", "image_1.png", "image_2.png", "image_3.png"], "no stereo pairs"),
         (["rgb_left/0.png", "rgb_right/0.png", "depth_left/0.png", "depth_right/0.png"], "more than one way"),
+        (["left/a.heic", "right/a.heic"], "Only PNG.*left/a.heic"),
         (["a_L.png"], "no other view for .*a_L.png"),
     ],
 )
@@ -138,6 +140,7 @@ START = 1_700_000_000_123_000_000
         (START, lambda ns: ns // 10**3),
         (START, lambda ns: f"frame_{ns // 10**6}"),
         (START, lambda ns: f"{ns // 10**9}.{ns % 10**9 // 10**3:06}"),
+        (START, lambda ns: f"{ns // 10**9}_{ns % 10**9:09}"),
         (2 * 10**15 + 7, str),  # 23 days from boot, or microseconds of 2033
         (5 * 10**9, "{:019}".format),
     ],

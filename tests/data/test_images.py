@@ -139,3 +139,17 @@ def test_a_tiff_that_states_12_bits_is_scaled_by_them(tmp_path):
     entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags)
     (tmp_path / "a.tif").write_bytes(b"II*\0\x0c\0\0\0\xff\xf8\x00\0\x06\0" + entries + bytes(4))
     assert read_picture(tmp_path / "a.tif").rgb[0, :, 0].tolist() == [255, 128]
+
+
+@pytest.mark.parametrize("command", ["upscale", "stream"])
+def test_a_folder_of_16_bit_images_is_not_warned_of_file_by_file(cli, tmp_path, command):
+    for i in range(10):
+        save(tmp_path / f"in/{i // 2}_{'LR'[i % 2]}.png", np.full((8, 8), 1000 + 300 * i, np.uint16))
+    assert cli(command, tmp_path / "in", "-o", tmp_path / "out", *BICUBIC).err.count("nearly black") == 1
+
+
+def test_a_picture_of_another_format_is_named(cli, pair, tmp_path):
+    save(tmp_path / "in/a.png", pair.left)
+    (other := tmp_path / "in/b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    assert "b.HEIC" in cli("upscale", tmp_path / "in", "--joined", "-o", tmp_path / "out", *BICUBIC).err
+    cli("upscale", other, "-o", tmp_path / "out", *BICUBIC).refused("not PNG")
