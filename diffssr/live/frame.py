@@ -23,14 +23,6 @@ def from_monotonic_ns(ns: int) -> int:
     return _EPOCH_NS + ns
 
 
-def clock() -> float:  # TRANSITION
-    return clock_ns() / SECOND
-
-
-def from_monotonic(seconds: float) -> float:  # TRANSITION
-    return _EPOCH_NS / SECOND + seconds
-
-
 class Shot(NamedTuple):
     """One camera's picture."""
 

@@ -3,102 +3,161 @@
 from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
-from diffssr.core.errors import DiffssrError, redacted
+from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
-from diffssr.core.pair import Size, StereoPair
+from diffssr.core.pair import Size
 from diffssr.core.progress import progress
 from diffssr.core.runner import Runner
+from diffssr.formats.artifacts import Kind, Model, kind_of, name_of, spec_of
 from diffssr.formats.shipped import CAMERA_MODEL, DEFAULT_MODEL
-from diffssr.live import cameras
 from diffssr.live.frame import Frame
+from diffssr.live.opening import open_source
 from diffssr.live.preview import Preview
-from diffssr.live.recordings import FolderSource, OwnSource, VideoSource
+from diffssr.live.recordings import OwnFrames
 from diffssr.live.settings import Capture
-from diffssr.live.sinks import is_pipeline_sink, open_sink, unused
-from diffssr.live.sources import CameraSource, Source
+from diffssr.live.sinks import open_sink
+from diffssr.live.sources import Source
 from diffssr.live.status import Summary
 from diffssr.live.stream import Stream
+from diffssr.rig import camera_info as info_files
 from diffssr.rig import checkerboard
-from diffssr.rig.rectifier import Rectifier, RigFiles
-from diffssr.rig.robotics import write_camera_info
-from diffssr.runtime.load import Backend, fixed_sizes, load_runner
+from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
+from diffssr.runtime.framed import FramedRunner, wrap
+from diffssr.runtime.load import Backend, Order, load_runner
 from diffssr.runtime.tiling import MAX_DISPARITY
 
 log = logging.getLogger(__name__)
 
 
 def open_stream(
-    source: PathLike | Source | Iterable[StereoPair],
+    source: PathLike | Source | OwnFrames,
     right: PathLike | None = None,
     *,
-    model: PathLike | Runner | None = None,
+    model: Model | Runner | None = None,
     rig: RigFiles = (),
     capture: Capture | None = None,
     live: bool = False,
     raw: bool = False,
-    resize: str | tuple[int, int] | None = None,
+    resize: SizeLike | None = None,
     tile: bool = False,
     baseline_mm: float | None = None,
     backend: Backend = "auto",
     variant: str | None = None,
     strip: int | None = None,
     max_disparity: int = MAX_DISPARITY,
+    roi: RoiLike | None = None,
+    rectify: Order = "after",
+    denoise: float | None = None,
+    topics: tuple[str, str] | None = None,
+    preview: str | None = None,
+    on_start: Callable[[Stream], object] | None = None,
 ) -> Stream:
-    """Start upscaling a source. The model is `cam-x2` for a camera and `rt-x2` otherwise, unless given.
+    """Start upscaling a source. A camera gives its newest pair, and files drop nothing.
 
-    `source` is `csi`, `usb`, `usb:N`, a URL, a GStreamer pipeline, a video, a folder of pairs or your own pairs;
-    with `right` it is the left eye alone. A camera gives its newest pair and files drop nothing; `live` treats your
-    own pairs as a camera's. `raw` passes pairs through untouched. The stream closes a Runner that it is given.
+    This returns once the first pair has come and the model is ready. Iterate over the result for `Frame`s.
+
+    Args:
+        source: `csi`, `usb`, `usb:N`, a URL, a GStreamer pipeline, a video, a bag, a folder of pairs, or an iterable
+            of your own: each item a `StereoPair`, `(pair, time)` or `(pair, left_time, right_time)`, where a float
+            is seconds and an int is nanoseconds.
+        right: The right eye, if `source` is the left eye alone.
+        model: As in `load_runner`, or a Runner, which the stream closes. By default `cam-x2` for a live source and
+            `rt-x2` otherwise.
+        rig: Rig files or a Rectifier. By default that of the Runner, or else the source's own, as a bag has.
+        capture: The camera's settings, and the layout of the views.
+        live: Treat your own pairs as a camera's, so that a slow model skips some.
+        raw: Pass the pairs through untouched, with no model and no rig.
+        resize: Scale the views to this size before the model.
+        tile: Let a live source that is larger than a stored graph go through it in tiles.
+        baseline_mm: The distance between the cameras, if the rig's unit is unclear.
+        backend: As in `load_runner`.
+        variant: As in `load_runner`.
+        strip: As in `load_runner`.
+        max_disparity: As in `load_runner`.
+        roi: The part of the rectified views to upscale, as `"X,Y,W,H"` or a tuple.
+        rectify: `after` the network, which keeps the most detail, or `before` it.
+        denoise: The noise that a camera model removes, as a sigma in levels. By default it is estimated.
+        topics: A bag's left and right image topics, if it has several choices.
+        preview: A HOST:PORT at which to serve a page, from now until the stream is closed.
+        on_start: Called with the stream before any wait, so that another thread can follow its `status()`.
     """
-    if raw and (rig or resize or model):
-        raise DiffssrError("--raw records untouched pairs. Leave out --rig, --resize and --model.")
-    rectifier, size = Rectifier(rig, baseline_mm=baseline_mm), None if resize is None else Size.of(resize)
-    frames = _source(source, right, capture or Capture(), live=live)
-    chosen = model or (CAMERA_MODEL if frames.live else DEFAULT_MODEL)
-    sizes = fixed_sizes(chosen) if isinstance(chosen, (str, os.PathLike)) and not raw else []
-
-    def open_runner(size: Size) -> Runner:
-        if not isinstance(chosen, (str, os.PathLike)):
-            return chosen
-        if frames.live and sizes and size not in sizes and not tile:
-            raise DiffssrError(
-                f"The camera's views are {size}, and {chosen} is ready for {', '.join(map(str, sizes))}. "
-                f"Scale them with --resize {sizes[0]}, pad or tile them with --tile (slower), or run "
-                f"`diffssr deploy --size {size}` on a PC and give that bundle as --model."
-            )
-        return load_runner(
-            chosen, backend=backend, size=size, strip=strip, variant=variant, max_disparity=max_disparity
-        )
-
-    stream = Stream(frames, None if raw else str(chosen))
+    given = cast(Runner, model) if hasattr(model, "backend") and hasattr(model, "close") else None
     with ExitStack() as failing:
-        failing.push(stream)
+        unclaimed = failing.enter_context(ExitStack())
+        if given:
+            unclaimed.callback(given.close)
+        asked = Rectifier.of(rig).framed(roi, resize)
+        if raw:
+            _refuse_with_raw({
+                "--model": model is not None, "--rig": asked.has_rig, "--resize": asked.resize, "--roi": asked.roi,
+                "--tile": tile, "--baseline": baseline_mm is not None, "--backend": backend != "auto",
+                "--precision": variant, "--strip": strip is not None, "--max-disparity": max_disparity != MAX_DISPARITY,
+                "--rectify": rectify != "after", "--denoise": denoise is not None,
+            })  # fmt: skip
+        if given and denoise is not None:
+            raise DiffssrError("A Runner that is already open has its own noise level. Set `denoise` when opening it.")
+        if isinstance(given, FramedRunner):
+            asked = _combined(asked, given.rectifier)
+        frames = open_source(
+            source, right, capture or Capture(), live=live, raw=raw, topics=topics, rig=asked, baseline_mm=baseline_mm
+        )
+        chosen = cast(Model, (CAMERA_MODEL if frames.live else DEFAULT_MODEL) if model is None else model)
+        stored = not given and kind_of(chosen) in (Kind.GRAPH, Kind.ENGINE, Kind.BUNDLE)
+        stream = failing.enter_context(Stream(frames, None if raw else name_of(chosen)))
+        if preview:
+            stream.owned.enter_context(Preview(preview, stream))
+        if on_start:
+            on_start(stream)
         first = stream.connect()
-        rectifier = rectifier if rectifier.files or raw else frames.rig or rectifier
-        shape = size or rectifier(first.pair).size
-        stream.run(first, rectifier, None if raw else lambda: _Before(open_runner(shape), rectifier, size))
+        rectifier = frames.rig.framed(asked.roi, asked.resize) if frames.rig and not raw else asked
+        rectifier = Rectifier.of(rectifier, baseline_mm=baseline_mm)
+        size = rectifier.size_for(first.pair.size)
+        if stored and frames.live and not tile:
+            _check_fit(chosen, size)
+
+        def open_runner() -> FramedRunner:
+            if given:
+                runner = wrap(given, rectifier, rectify)
+                unclaimed.pop_all()
+                return runner
+            return load_runner(
+                chosen, backend=backend, size=first.pair.size, strip=strip, variant=variant,
+                max_disparity=max_disparity, rig=rectifier, rectify=rectify, denoise=denoise,
+            )  # fmt: skip
+
+        stream.run(first, rectifier, None if raw else open_runner)
         failing.pop_all()
     return stream
 
 
-class _Before(Runner):  # TRANSITION
-    def __init__(self, inner: Runner, rectifier: Rectifier, resize: Size | None) -> None:
-        self.inner, self.rectifier, self.resize = inner, rectifier, resize
-        self.scale, self.size, self.backend, self.close = inner.scale, None, inner.backend, inner.close  # type: ignore[method-assign]
+def _refuse_with_raw(flags: dict[str, object]) -> None:
+    if used := [flag for flag, is_used in flags.items() if is_used]:
+        raise DiffssrError(f"--raw records untouched pairs. Leave out {' and '.join(used)}.")
 
-    def __call__(self, pair: StereoPair) -> StereoPair:
-        import cv2
 
-        lr = self.rectifier(pair)
-        if self.resize:
-            lr = StereoPair(*(cv2.resize(v, self.resize, interpolation=cv2.INTER_AREA) for v in (lr.left, lr.right)))  # type: ignore[arg-type]
-        return self.inner(lr).greyed() if lr.is_grey() else self.inner(lr)
+def _combined(asked: Rectifier, other: Rectifier) -> Rectifier:
+    """The rig, the region and the size that were asked for, and the other's where none was."""
+    return (asked if asked.has_rig else other).framed(asked.roi or other.roi, asked.resize or other.resize)
+
+
+def _check_fit(model: Model, size: Size) -> None:
+    """Before an engine is built: tiles would cost a camera its rate with no word."""
+    fixed = spec_of(cast(PathLike, model)).size
+    remedy = f"Give a shipped model, which takes any size, or a bundle from `diffssr deploy --size {size}`."
+    if size.width > fixed.width or size.height > fixed.height:
+        raise DiffssrError(
+            f"The views are {size}, and {model} was made for {fixed}. {remedy} "
+            "Or upscale only a part with --roi, or all of it more slowly with --tile."
+        )
+    if size != fixed:
+        log.warning("The views are %s, and cost as much as the %s that %s was made for. %s", size, fixed, model, remedy)
 
 
 def run_stream(
@@ -108,40 +167,63 @@ def run_stream(
     frames: int | None = None,
     preview: str | None = None,
     camera_info: PathLike | None = None,
+    keep_topics: bool = False,
 ) -> Summary:
-    """Send a stream to a video, a folder of images or a GStreamer pipeline, until it ends or `frames` are out.
+    """Send a stream to an output until it ends. Ctrl-C ends a live stream normally.
 
-    `preview` is a HOST:PORT to serve a page at. With a rig, the output's `camera_info` files go into that folder,
-    or beside the output. Ctrl-C ends a live stream normally.
+    Args:
+        stream: From `open_stream`.
+        output: A video, an .mcap, a folder of images or a GStreamer pipeline. With none, the frames are only counted.
+        frames: Stop after this many pairs.
+        preview: A HOST:PORT at which to serve a page meanwhile.
+        camera_info: The folder for the output's `camera_info` files, which need a rig. By default beside the output.
+        keep_topics: From a bag to an .mcap, copy the other topics too.
     """
     source = stream.source
     if frames is not None and frames < 1:
         raise DiffssrError("--frames must be 1 or more.")
     if frames is not None:
-        source.audio = None  # it would play on past the last frame
-    output = unused(os.fspath(output), source) if output else None
+        source.audio, frames = None, min(frames, sys.maxsize)  # audio would play on past the last frame
+    if keep_topics and not output:
+        raise DiffssrError("--keep-topics copies topics from a bag to an .mcap. Give that as -o, or leave it out.")
     with ExitStack() as opened:
-        write = opened.enter_context(open_sink(output, source)) if output else None
-        page = opened.enter_context(closing(Preview(preview, stream.summary))) if preview else None
+        if preview:
+            opened.enter_context(Preview(preview, stream))
+        sink = opened.enter_context(open_sink(output, source, keep_topics=keep_topics)) if output else None
         total = min(filter(None, (frames, source.count)), default=None)
         bar = opened.enter_context(progress(islice(stream, frames), "streaming", "pair", total))
         try:
             for i, frame in enumerate(bar):
-                if write:
-                    write(frame)
-                if page:
-                    page.show(frame)
+                if sink:
+                    sink.write(frame)
                 if i == 0:
-                    _describe_cameras(frame, camera_info, output, stream.rectifier.files)
+                    _describe_cameras(frame, camera_info, sink.camera_info if sink else None, stream.rectifier.files)
                 if source.live and i % 10 == 0 and not bar.disable:
                     bar.set_postfix_str(stream.status().line(), refresh=False)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             if not source.live:
                 raise
+            stream.close(interrupt)
     summary = stream.summary()
     if summary.unpaired:
         log.warning("%d pictures had no partner within --max-skew, and were left out.", summary.unpaired)
     return summary
+
+
+def _describe_cameras(frame: Frame, asked: PathLike | None, usual: Path | None, rig: list[Path]) -> None:
+    folder = usual if asked is None else Path(asked)
+    if folder is None:
+        return
+    if frame.projections is not None:
+        for name in info_files.FILES:
+            refuse_overwrite(folder / name, *rig)
+        info_files.write_camera_info(folder, frame.projections, frame.pair.size, frame.rotations)
+    elif asked is not None:
+        raise DiffssrError(
+            "--camera-info needs the cameras' geometry. Give --rig, and --baseline if its unit is unclear."
+        )
+    elif (folder / info_files.FILES[0]).exists():
+        log.warning("%s is from an earlier run, and does not describe this output. Delete it.", folder)
 
 
 def calibrate_rig(
@@ -153,49 +235,21 @@ def calibrate_rig(
     output: PathLike,
     views: int = 25,
     capture: Capture | None = None,
+    topics: tuple[str, str] | None = None,
 ) -> checkerboard.BoardCalibration:
-    """Write an OpenCV rig file, in metres, from a source that shows a checkerboard of `board` inner corners."""
+    """Write an OpenCV rig file, in metres, from a source that shows a checkerboard.
+
+    Args:
+        source: As in `open_stream`.
+        right: The right eye, if `source` is the left eye alone.
+        board: The checkerboard's inner corners, as `"9x6"` or a tuple.
+        square_mm: The side of one square.
+        output: The file to write.
+        views: Stop after this many distinct poses of the board.
+        capture: The camera's settings, and the layout of the views.
+        topics: A bag's left and right image topics, if it has several choices.
+    """
     corners = Size.of(board)
-    with open_stream(source, right, capture=capture, raw=True) as stream:
+    with open_stream(source, right, capture=capture, raw=True, topics=topics) as stream:
         refuse_overwrite(output, *stream.source.files)
         return checkerboard.calibrate((frame.pair for frame in stream), corners, square_mm, Path(output), views)
-
-
-def _describe_cameras(frame: Frame, folder: PathLike | None, output: str | None, rig: list[Path]) -> None:
-    if frame.projections is None and folder is not None:
-        raise DiffssrError(
-            "--camera-info needs the cameras' geometry. Give --rig, and --baseline if its unit is unclear."
-        )
-    if folder is None and output and not is_pipeline_sink(output):
-        folder = Path(output) if Path(output).is_dir() else Path(output).with_suffix(".camera_info")
-    if folder is None:
-        return
-    if frame.projections is None:
-        if Path(folder, "left.yaml").exists():
-            log.warning("%s is from an earlier run, and does not describe %s. Delete it.", folder, output)
-    else:
-        for eye in ("left", "right"):
-            refuse_overwrite(Path(folder, f"{eye}.yaml"), *rig)
-        write_camera_info(Path(folder), frame.projections, frame.pair.size)
-
-
-def _source(
-    source: PathLike | Source | Iterable[StereoPair], right: PathLike | None, capture: Capture, *, live: bool
-) -> Source:
-    if isinstance(source, Source):
-        return source
-    if not isinstance(source, (str, os.PathLike)):
-        return OwnSource(source, capture, live=live)
-    names: list[PathLike] = ["csi:0", "csi:1"] if (source, right) == ("csi", None) else [source, *filter(None, [right])]
-    found = [cameras.parse(name, capture, both_views=len(names) == 1) for name in names if isinstance(name, str)]
-    if len(opened := [camera for camera in found if camera]) == len(names):
-        return CameraSource(opened, capture)
-    if opened:
-        raise DiffssrError("One source is a camera and the other is a file. Give two of a kind.")
-    for name in names:
-        if not os.path.exists(name):
-            raise DiffssrError(
-                f"{redacted(os.fspath(name))} does not exist. Give a video, a folder, csi, usb:N, a URL or a pipeline."
-            )
-    paths = [Path(name) for name in names]
-    return FolderSource(paths, capture) if paths[0].is_dir() else VideoSource(paths, capture)

@@ -3,36 +3,62 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
 from diffssr.data.layout import Layout
 
+WhiteBalance = Literal[
+    "auto", "incandescent", "fluorescent", "warm-fluorescent", "daylight", "cloudy-daylight", "twilight", "shade"
+]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Capture:
-    """Settings of a source. Those left as None stay as the camera has them."""
+    """Settings of a source. Those left as None stay as the camera has them.
 
-    size: str | tuple[int, int] | None = None  # of one view
+    Args:
+        size: Of one view, as `"WxH"` or a tuple.
+        fps: Frames a second: a camera's, or that of a folder whose names hold no times.
+        sensor_mode: A CSI sensor's mode.
+        flip: As nvvidconv's flip-method: 2 is half a turn.
+        exposure_ms: One fixed exposure for both eyes.
+        gain: One fixed gain for both eyes.
+        white_balance: One fixed white balance for both CSI eyes. With `exposure_ms` it is `daylight` unless given.
+        top_bottom: The views are one above the other, not side by side.
+        swap: The right view comes first.
+        max_skew_ms: How far apart two sources' pictures may be and still pair. By default half a frame.
+        timeout: The seconds without a pair after which the stream gives up.
+    """
+
+    size: str | tuple[int, int] | None = None
     fps: float | None = None
-    sensor_mode: int | None = None  # CSI
-    flip: int = 0  # as nvvidconv's flip-method: 2 is half a turn
-    exposure_ms: float | None = None  # fixes one exposure for both eyes
+    sensor_mode: int | None = None
+    flip: int = 0
+    exposure_ms: float | None = None
     gain: float | None = None
+    white_balance: WhiteBalance | None = None
     top_bottom: bool = False
     swap: bool = False
-    max_skew_ms: float | None = None  # between two sources; by default half a frame
-    timeout: float = 20  # seconds without a pair before the stream gives up
+    max_skew_ms: float | None = None
+    timeout: float = 20
 
     def __post_init__(self) -> None:
-        if self.size is not None:
-            Size.of(self.size)
-        if not all(value is None or 0 < value < 1e6 for value in (self.fps, self.exposure_ms, self.timeout)):
-            raise DiffssrError("--fps, --exposure and --timeout must be positive.")
-        if self.flip not in range(8) or not all(
-            v is None or v >= 0 for v in (self.max_skew_ms, self.gain, self.sensor_mode)
+        for flag, value, least, most in (
+            ("A side of --capture-size", None if self.size is None else max(Size.of(self.size)), 1, 32768),
+            ("--fps", self.fps, 0.001, 10_000),
+            ("--sensor-mode", self.sensor_mode, 0, 255),
+            ("--flip", self.flip, 0, 7),
+            ("--exposure", self.exposure_ms, 0.001, 10**6),
+            ("--gain", self.gain, 0, 10**6),
+            ("--max-skew", self.max_skew_ms, 0, 10**9),
+            ("--timeout", self.timeout, 0.001, 10**6),
         ):
-            raise DiffssrError("--flip is 0 to 7, and --max-skew, --gain and --sensor-mode cannot be negative.")
+            if value is not None and not least <= value <= most:
+                raise DiffssrError(f"{flag} cannot be {value}. Give {least} to {most}.")
+        if self.white_balance not in (None, *(names := get_args(WhiteBalance))):
+            raise DiffssrError(f"--white-balance cannot be {self.white_balance}. Give one of {', '.join(names)}.")
 
     @property
     def layout(self) -> Layout:

@@ -76,7 +76,6 @@ class Source(ABC):
         layout = self.capture.layout
         pair = layout.order(first.image, second.image) if second else layout.split(first.image)
         stamps, now = (first.ns, (second or first).ns), clock_ns()
-        stamps = tuple(round(s * SECOND) if isinstance(s, float) else s for s in stamps)  # TRANSITION
         captured = min(stamps) if 0 <= now - min(stamps) < SAME_CLOCK else now
         self._note_arrival()
         left, right = stamps[::-1] if layout.swap else stamps
@@ -84,8 +83,6 @@ class Source(ABC):
 
     def _deliver(self, eye: int, shot: Shot) -> bool:
         """Pass on one eye's picture once it has a partner. Any thread may. False once nobody listens."""
-        if isinstance(shot.ns, float):  # TRANSITION
-            shot = shot._replace(ns=round(shot.ns * SECOND))
         with self._pairing:
             self.pairer.add(eye, *shot)
             for left, right in self.pairer.pairs():

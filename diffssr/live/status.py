@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from diffssr.core.pair import Size
-from diffssr.live.rigwatch import RigVerdict
+from diffssr.rig.alignment import Verdict
 
 State = Literal["starting", "building", "live", "lost", "ended", "failed"]
 
@@ -51,13 +51,15 @@ class Status:
     latency_ms: float | None  # from capture to the consumer; live sources only
     skew_ms: float | None
     stage_ms: dict[str, float]  # capture (until the model takes the pair; live sources only), model and output
-    rig: RigVerdict
+    rig: Verdict | None  # raw pairs are not checked
     source: str
     live: bool
     rig_name: str | None
     model: str | None  # None for raw pairs
     backend: str | None
-    input_size: Size | None
+    precision: str | None
+    input_size: Size | None  # of one view, as the source gives it
+    framed_size: Size | None  # once rectified, cropped and resized
     output_size: Size | None
 
     def line(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -9,14 +10,15 @@ from functools import partial
 
 from diffssr.core.errors import DiffssrError, redacted
 from diffssr.core.pair import Size, StereoPair
-from diffssr.core.runner import Runner
 from diffssr.live.channel import Silence
 from diffssr.live.frame import SECOND, Arrival, Frame, clock_ns
 from diffssr.live.overlap import Overlap, Processed, Wait
-from diffssr.live.rigwatch import UNCHECKED, RigWatch
+from diffssr.live.pictures import QuickBicubic
+from diffssr.live.rigwatch import RigWatch
 from diffssr.live.sources import Source
 from diffssr.live.status import FrameTimes, Meter, State, Status, Summary
 from diffssr.rig.rectifier import Rectifier
+from diffssr.runtime.framed import FramedRunner, wrap
 
 MS = 10**6
 
@@ -34,12 +36,14 @@ class Stream:
     def __init__(self, source: Source, model: str | None = None) -> None:
         self.source, self.rectifier, self._model = source, Rectifier(), model
         self.newest: Processed | None = None  # that the consumer was given
+        self.bicubic: FramedRunner | None = None  # to compare with: the same rig, in the same order
         self.owned = ExitStack()  # closed last, once no pair is under way
         self._state: tuple[State, str] = "starting", f"Waiting for the first pair from {source.name}."
         self._overlap, self._meter = Overlap(source), Meter()
         self._watch: RigWatch | None = None
         self._backend: str | None = None
         self._input_size: Size | None = None
+        self._framed_size: Size | None = None
         self._early_drops = 0
 
     def connect(self) -> Arrival:
@@ -51,17 +55,19 @@ class Stream:
         self._input_size = first.pair.size
         return first
 
-    def run(self, first: Arrival, rectifier: Rectifier, open_runner: Callable[[], Runner] | None) -> None:
+    def run(self, first: Arrival, rectifier: Rectifier, open_runner: Callable[[], FramedRunner] | None) -> None:
         """Start the loop. The runner takes raw pairs and gives rectified ones; with none, pairs pass untouched."""
         self.rectifier, start = rectifier, _untouched
+        self._framed_size = rectifier.size_for(first.pair.size)
         if open_runner:
-            self._watch = RigWatch(rectifier)
-            self.owned.callback(self._watch.close)
+            self._watch = RigWatch(rectifier, swap=self.source.capture.swap)
+            self.owned.callback(self._watch.finish)
             self._watch.start(first.pair)
             self._state = "building", f"Opening {self._model}. On a GPU, the first run at each size takes minutes."
             runner = open_runner()
             self.owned.callback(runner.close)
             self._backend, start = runner.backend, runner.start
+            self.bicubic = wrap(QuickBicubic(runner.scale), rectifier, runner.order)
         self._early_drops, self._meter, self._state = self.source.channel.dropped, Meter(), ("live", "")
         self._overlap.run(start, partial(self._freshest, first))
 
@@ -89,15 +95,17 @@ class Stream:
                 yield frame
                 output = 1e3 * (time.monotonic() - began)
         except (Exception, KeyboardInterrupt) as error:
-            self.__exit__(type(error), error)
+            self.close(error)
             raise
+        if self._watch:
+            self._watch.finish()
         self._end("ended", f"{self.source.name} has no more pairs.")
 
     def _frame(self, done: Processed) -> Frame:
         (raw, sequence, left, right, _), rig, size = done.arrival, self.rectifier, done.pair.size
         return Frame(
             done.pair, sequence, left / SECOND, right / SECOND, rig.projections(size), partial(rig, raw),
-            left_ns=left, right_ns=right,
+            left_ns=left, right_ns=right, baseline=rig.baseline, Q=rig.Q(size), rotations=rig.rotations,
         )  # fmt: skip
 
     def summary(self) -> Summary:
@@ -138,13 +146,15 @@ class Stream:
             latency_ms=times.latency if times and source.live else None,
             skew_ms=times.skew if times else None,
             stage_ms={stage: getattr(times, stage) for stage in stages} if times else {},
-            rig=self._watch.verdict if self._watch else UNCHECKED,
+            rig=self._watch.verdict if self._watch else None,
             source=source.name,
             live=source.live,
-            rig_name=files or None,
+            rig_name=(files or "from its matrices") if self.rectifier.has_rig else None,
             model=self._model,
             backend=self._backend,
+            precision=_precision(self._backend or ""),
             input_size=self._input_size,
+            framed_size=self._framed_size,
             output_size=self.newest.pair.size if self.newest else None,
         )
 
@@ -157,17 +167,27 @@ class Stream:
         if self._state[0] != "failed" and (state == "failed" or self._state[0] != "ended"):
             self._state = state, detail
 
-    def close(self) -> None:
-        """Release the cameras and the model. A second call does nothing."""
-        self.__exit__(None, None)
+    def close(self, error: BaseException | None = None) -> None:
+        """Release the cameras and the model. A second call does nothing.
+
+        Args:
+            error: What ended the stream, for `status()` and the preview.
+        """
+        self._end(*ending(error))
+        with self.owned:
+            self._overlap.close()
 
     def __enter__(self) -> Stream:
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
-        self._end(*ending(error))
-        with self.owned:
-            self._overlap.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.close(error)
+
+
+def _precision(backend: str) -> str | None:
+    """A graph's backend ends in its precision."""
+    found = re.search(r"\b(fp32|fp16|int8)\b", backend)
+    return found[0] if found else "fp32" if backend.startswith("pytorch") else None
 
 
 def _untouched(pair: StereoPair) -> Wait:

@@ -1,71 +1,63 @@
+"""The preview's server. Its page is in test_preview_page.py."""
+
 import http.client
-import os
-import shutil
+import json
 import socket
 from contextlib import closing
 
+import cv2
 import numpy as np
 import pytest
 
-from diffssr import DiffssrError, Frame, StereoPair
+from diffssr import DiffssrError, open_stream
+from diffssr.live.pictures import QuickBicubic
 from diffssr.live.preview import Preview
-from diffssr.live.status import Summary
-
-SUMMARY = Summary("a <b>backend", 9, 3, 0, 0, 29.96, 41.0, 60.0, 2.0, 4.0, None)
+from tests.support import making, rigs
 
 
-def frame(sequence):
-    """Ours is white and bicubic's input is black."""
-    white, black = np.full((2, 200, 200, 3), 255, np.uint8), np.zeros((2, 100, 100, 3), np.uint8)
-    return Frame(StereoPair(*white), sequence, 0, 0, small=StereoPair(*black))
-
-
-@pytest.fixture
-def preview():
-    with closing(Preview(":0", lambda: SUMMARY)) as server:
-        yield server
-
-
-def status(preview, path, **headers):
+def get(preview, path, **headers):
     with closing(http.client.HTTPConnection(*preview.server_address)) as connection:
         connection.request("GET", path, headers=headers)
-        return connection.getresponse().status
+        answer = connection.getresponse()
+        return answer.status, answer.read()
 
 
-def test_it_serves_loopback_alone_and_a_stuck_viewer_holds_nothing_up(preview):
-    assert preview.server_address[0] == "127.0.0.1" and status(preview, "/frame.jpg") == 503
-    with socket.create_connection(preview.server_address) as stuck:
-        stuck.sendall(b"GET /frame.jpg HTTP/1.0\r\n")
-        with preview._encoding:  # as a viewer holds it in the middle of an encode
-            preview.show(frame(0))
-        assert [status(preview, path) for path in ("/", "/frame.jpg", "/preview.py")] == [200, 200, 404]
-    assert status(preview, "/frame.jpg", Host="elsewhere.example") == 403
-    with pytest.raises(DiffssrError, match="free HOST:PORT"):
-        Preview(f":{preview.server_address[1]}", lambda: SUMMARY)
+def picture(preview, path):
+    return cv2.imdecode(np.frombuffer(get(preview, path)[1], np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
 
 
-@pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs `sudo apt install chromium chromium-driver`")
-def test_the_page_in_a_browser(preview):
-    from selenium import webdriver
-    from selenium.webdriver.support.wait import WebDriverWait
+def test_it_serves_loopback_alone_and_a_stuck_viewer_holds_nothing_up():
+    with open_stream([making.noise_pair(8, 8)] * 3, model="bicubic-x2") as stream, Preview(":0", stream) as preview:
+        assert preview.server_address[0] == "127.0.0.1" and get(preview, "/frame.jpg")[0] == 503
+        with socket.create_connection(preview.server_address) as stuck:
+            stuck.sendall(b"GET /frame.jpg HTTP/1.0\r\n")
+            with preview._encoding:  # as a viewer holds it in the middle of an encode
+                assert len(list(stream)) == 3
+            paths = "/", "/frame.jpg", "/frame.jpg?unless=2", "/disparity.png", "/preview.py"
+            assert [get(preview, path)[0] for path in paths] == [200, 200, 204, 200, 404]
+        assert json.loads(get(preview, "/status.json")[1])["state"] == "ended"
+        assert get(preview, "/frame.jpg", Host="elsewhere.example")[0] == 403
+        with pytest.raises(DiffssrError, match="free HOST:PORT"):
+            Preview(f":{preview.server_address[1]}", stream)
 
-    options = webdriver.ChromeOptions()
-    quiet = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-    for flag in ["headless", *quiet.split(), *(["no-sandbox"] if os.geteuid() == 0 else [])]:
-        options.add_argument(f"--{flag}")
-    preview.show(frame(0))
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
 
-        def reds(y, *xs):
-            return [browser.execute_script(f"return pen.getImageData({x}, {y}, 1, 1).data[0]") for x in xs]
+@pytest.mark.parametrize("order", ["after", "before"])
+def test_a_still_is_lossless_and_its_bicubic_half_is_rectified_in_our_order(tmp_path, order):
+    rig, raw = rigs.write(tmp_path, rigs.texts()["opencv"]), making.drawn_pair(0, *rigs.SIZE)
+    with (
+        open_stream([raw], model=QuickBicubic(2), rig=rig, rectify=order, roi="40,30,96,64") as stream,
+        Preview(":0", stream) as preview,
+    ):
+        (frame,) = stream
+        ours, bicubic = np.split(picture(preview, "/still.png"), 2)
+    assert np.array_equal(ours, np.hstack(frame.pair.stacked())) and np.array_equal(ours, bicubic)
 
-        browser.get(f"http://127.0.0.1:{preview.server_address[1]}/")
-        WebDriverWait(browser, 30).until(lambda _: "fps" in browser.find_element("id", "figures").text)
-        assert browser.find_element("id", "figures").text.startswith(
-            "a <b>backend · 30.0 fps · latency 41.0 ms · 3 dropped"
-        )
-        assert reds(100, 50, 150, 250, 350) == [0, 255, 0, 255]
-        browser.find_element("id", "split").send_keys(webdriver.Keys.HOME)
-        assert reds(100, 50, 250) == [255, 255]
-        browser.find_element("id", "guides").click()
-        assert reds(100, 50)[0] < 128
+
+def test_a_stills_disparity_is_of_the_stills_moment():
+    pairs = [making.drawn_pair(0), making.drawn_pair(1, 64, 32)]
+    with open_stream(pairs, raw=True) as stream, Preview(":0", stream) as preview:
+        next(frames := iter(stream))
+        picture(preview, "/still.png")
+        next(frames)
+        shapes = [picture(preview, path).shape[:2] for path in ("/disparity.png?still=1", "/disparity.png")]
+    assert shapes == [(160, 256), (32, 64)]

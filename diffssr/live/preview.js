@@ -1,0 +1,330 @@
+"use strict";
+
+const $ = (id) => document.getElementById(id);
+const panes = $("panes"), canvases = [...panes.querySelectorAll("canvas")], dividers = panes.querySelectorAll(".divider");
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+const STATES = {
+  starting: ["Starting", "busy"], building: ["Building the engine", "busy"], live: ["Live", "good"],
+  lost: ["Camera lost", "bad"], ended: ["Ended", ""], failed: ["Failed", "bad"],
+  stalled: ["Stalled", "busy"], offline: ["No connection", "bad"],
+};
+const VERDICTS = {
+  "ok": ["Rig OK", "good"], "rows apart": ["Rows apart", "bad"], "swapped": ["Eyes swapped", "bad"],
+  "too little texture": ["Rig unchecked", "busy"],
+};
+const HINTS = {
+  pair: "Scroll or pinch to zoom, and drag to pan.",
+  anaglyph: "With a good rig the red and cyan fringes lie only sideways, and are widest on near things.",
+  disparity: "Black has no match along its row. A good rig gives smooth surfaces; a bad one gives black and specks.",
+};
+const SILENCE_MS = 3000, LATE_S = 2, PICTURE_MS = 70, MOST_ZOOM = 32;
+
+// `zoom` is 1 when the picture fits; (x, y) is the point in the middle of each pane, in shares of the picture.
+const settings = { mode: "pair", guides: false, split: 50, zoom: 1, x: 0.5, y: 0.5 };
+try {
+  Object.assign(settings, JSON.parse(localStorage.getItem("diffssr")));
+} catch {} // storage is switched off
+
+let status = null, heardAt = performance.now(), connected = true;
+let shown = null; // the sheet holds our pair, above the bicubic one unless the stream is raw
+let paused = false, newestRequest = 0, waitingSince = null;
+
+// The status
+
+function write(id, text) {
+  const element = $(id);
+  if (element.dataset.text === text) return; // or a screen reader would say it again
+  element.dataset.text = text;
+  element.replaceChildren(...text.split(/(`[^`]+`|(?<!\S)--[a-z-]+)/).map((part, i) =>
+    i % 2 ? Object.assign(document.createElement("code"), { textContent: part.replaceAll("`", "") }) : part));
+}
+
+function notify(id, text, tone) {
+  write(id, text);
+  $(id).hidden = !text;
+  $(id).dataset.tone = tone;
+}
+
+function currentState() {
+  if (["ended", "failed"].includes(status?.state)) return [status.state, status.detail];
+  if (!connected || performance.now() - heardAt > SILENCE_MS) {
+    return ["offline", "The stream does not answer: it was killed, or the network is down. This page keeps trying."];
+  }
+  if (status?.state === "live" && status.age_s > Math.max(LATE_S, 3 * (status.stage_ms.model ?? 0) / 1000)) {
+    return ["stalled", "No new pair is coming out. The model or the output is holding the stream up."];
+  }
+  return [status?.state ?? "starting", status?.detail ?? ""];
+}
+
+function showStatus() {
+  const [state, detail] = currentState(), running = state === "live";
+  const [name, tone] = running && !status.live ? ["Playing", "good"] : STATES[state];
+  notify("state", name, tone);
+  notify("detail", detail, tone);
+  document.title = `${name} · diffssr`;
+  write("rate", running && status.fps ? `${status.fps.toFixed(1)} fps` : "");
+
+  const late = waitingSince !== null && performance.now() - waitingSince > 1000 * LATE_S;
+  const stale = Boolean(shown) && !paused && (!running || late);
+  const counting = ["lost", "stalled"].includes(state) && status.age_s !== null;
+  const why = running ? "Waiting for a picture" : counting ? `${name} · ${status.age_s.toFixed(0)} s old` : name;
+  panes.classList.toggle("stale", stale);
+  notify("overlay", stale || !shown ? why : "", "");
+  $("pause").disabled = !shown;
+  $("save").disabled = !(shown?.still || (shown && connected));
+  if (status) showFacts(status, state);
+}
+
+function showFacts(s, state) {
+  const [label, tone] = VERDICTS[s.rig?.state] ?? ["", ""];
+  const wrong = tone === "bad", current = state === "live";
+  notify("rig", wrong || current ? label : "", tone);
+  $("verdict").hidden = !(wrong || (current && tone === "busy"));
+  $("verdict").dataset.tone = tone;
+  const figure = (value, unit) => (value == null ? null : `${value.toFixed(value < 100 ? 1 : 0)} ${unit}`);
+  const sizes = [s.input_size, s.framed_size, s.output_size].map((size) => size?.join("×"));
+  const texts = {
+    "cause": s.rig?.cause, "remedy": s.rig?.remedy, "source": s.source, "rig-name": s.rig_name ?? "none",
+    "row-error": figure(s.rig?.row_error, "px"), "skew": figure(s.skew_ms, "ms"),
+    "model": s.model ?? "none: raw pairs", "backend": s.backend, "precision": s.precision?.toUpperCase(),
+    "sizes": sizes.filter((size, i) => size && size !== sizes[i - 1]).join(" → ") || null,
+    "frames": s.frames, "dropped": s.dropped, "unpaired": s.unpaired, "reconnects": s.reconnects,
+  };
+  const times = current ? { ...s.stage_ms, latency: s.latency_ms } : {};
+  for (const stage of ["capture", "model", "output", "latency"]) {
+    texts[`${stage}-ms`] = figure(times[stage], "ms");
+    $(`${stage}-ms`).style.setProperty("--share", `${100 * times[stage] / Math.max(...Object.values(times)) || 0}%`);
+  }
+  for (const [id, text] of Object.entries(texts)) write(id, String(text ?? "–"));
+}
+
+const events = new EventSource("events");
+events.onopen = () => shown && (shown.sequence = null); // it may be another run, which counts from 0 again
+events.onerror = () => {
+  connected = false;
+  showStatus();
+};
+events.onmessage = (event) => {
+  [status, heardAt, connected] = [JSON.parse(event.data), performance.now(), true];
+  showStatus();
+};
+setInterval(showStatus, 500);
+
+// The pictures
+
+async function download(url) {
+  const answer = await fetch(url, { signal: AbortSignal.timeout(20000) });
+  if (answer.status === 204) return null;
+  if (!answer.ok) throw new Error(answer.statusText);
+  const blob = await answer.blob();
+  const image = await createImageBitmap(blob, { colorSpaceConversion: "none" });
+  return { blob, image, number: (name) => Number(answer.headers.get(`X-${name}`)) };
+}
+
+async function load(still) {
+  const request = ++newestRequest, disparity = still || settings.mode === "disparity";
+  const whole = shown && !shown.still && (shown.disparity || !disparity);
+  const sheet = await download(still ? "still.png" : `frame.jpg?unless=${whole ? shown.sequence : ""}`);
+  if (!sheet) return;
+  const map = disparity ? await download(`disparity.png${still ? "?still=1" : ""}`) : null;
+  if (request !== newestRequest) return;
+  shown?.sheet.close();
+  shown?.disparity?.close();
+  shown = {
+    sheet: sheet.image, sequence: sheet.number("Sequence"), still: still ? sheet.blob : null,
+    width: sheet.image.width / 2, height: sheet.image.height / sheet.number("Rows"), compares: sheet.number("Rows") > 1,
+    disparity: map?.image, matched: map?.number("Matched"),
+  };
+  draw();
+}
+
+async function follow() {
+  if (!paused && !document.hidden && connected && status?.frames) {
+    waitingSince ??= performance.now();
+    await load(false).then(() => (waitingSince = null), () => {}); // a failure shows as a late picture
+  } else {
+    waitingSince = null;
+  }
+  setTimeout(follow, PICTURE_MS);
+}
+
+async function pause(wanted) {
+  paused = wanted;
+  newestRequest++;
+  draw();
+  if (paused && connected) await load(true).catch(() => {}); // the JPEG then stays, and is named as one
+}
+
+async function save() {
+  if (!paused || !shown.still) await pause(true);
+  if (!shown.still) return;
+  const href = URL.createObjectURL(shown.still);
+  Object.assign(document.createElement("a"), { href, download: `diffssr-${shown.sequence ?? "still"}.png` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+// Drawing. A canvas has one pixel for each of the screen's, so that the browser smooths nothing.
+
+const fitScale = () => canvases[0].clientWidth / shown.width;
+
+function paint(canvas, eye) {
+  const box = canvas.getBoundingClientRect(), pen = canvas.getContext("2d");
+  const [across, down] = [box.width, box.height].map((side) => Math.round(side * devicePixelRatio));
+  Object.assign(canvas, { width: across, height: down });
+  if (!across || !down) return;
+  const { sheet, width, height } = shown, scale = settings.zoom * across / width;
+  const left = Math.round(across / 2 - settings.x * width * scale), top = Math.round(down / 2 - settings.y * height * scale);
+  const place = [left, top, width * scale, height * scale];
+  const view = (column, row, on = pen) => {
+    Object.assign(on, { imageSmoothingEnabled: scale < 0.999, imageSmoothingQuality: "high" });
+    on.drawImage(sheet, column * width, row * height, width, height, ...place);
+  };
+
+  if (settings.mode === "anaglyph") {
+    pen.globalCompositeOperation = "lighter";
+    for (const [column, tint] of ["#f00", "#0ff"].entries()) {
+      const layer = Object.assign(document.createElement("canvas"), { width: across, height: down }).getContext("2d");
+      view(column, 0, layer);
+      // In grey, as a red thing would be missing from one eye.
+      for (const [blend, colour] of [["saturation", "#000"], ["multiply", tint]]) {
+        Object.assign(layer, { globalCompositeOperation: blend, fillStyle: colour }).fillRect(0, 0, across, down);
+      }
+      pen.drawImage(layer.canvas, 0, 0);
+    }
+    pen.globalCompositeOperation = "source-over";
+  } else if (settings.mode === "disparity" && eye) {
+    pen.imageSmoothingEnabled = false;
+    if (shown.disparity) pen.drawImage(shown.disparity, ...place);
+  } else {
+    view(eye, 0);
+    if (settings.mode === "pair" && shown.compares) {
+      pen.save();
+      pen.rect(0, 0, Math.round(across * settings.split / 100), down);
+      pen.clip();
+      view(eye, 1);
+      pen.restore();
+    }
+  }
+  pen.fillStyle = "#3f6c";
+  for (let i = 1; settings.guides && i < 10; i++) {
+    pen.fillRect(0, Math.round(i * down / 10), across, Math.ceil(devicePixelRatio));
+  }
+}
+
+function draw() {
+  const { mode, split, zoom } = settings, comparing = mode === "pair" && Boolean(shown?.compares);
+  const matched = shown?.disparity ? ` · ${Math.round(100 * shown.matched)}% matched` : "";
+  const captions = { pair: ["Left", "Right"], anaglyph: ["Left in red, right in cyan", ""], disparity: ["Left", `Disparity${matched}`] };
+  panes.dataset.mode = mode;
+  panes.style.setProperty("--split", `${split}%`);
+  for (const [name, on] of Object.entries({ comparing, zoomed: zoom > 1, empty: !shown })) panes.classList.toggle(name, on);
+  document.body.classList.toggle("paused", paused);
+  document.querySelector(`[value=${mode}]`).checked = true;
+  $("guides").checked = settings.guides;
+  for (const divider of dividers) divider.setAttribute("aria-valuenow", Math.round(split));
+  canvases.forEach((canvas, eye) => canvas.setAttribute("aria-label", (canvas.nextElementSibling.textContent = captions[mode][eye])));
+  write("hint", `${comparing ? "Drag the divider to compare. " : ""}${HINTS[mode]}`);
+  write("pause", paused ? "Resume" : "Pause");
+  if (shown) {
+    panes.style.setProperty("--aspect", `${shown.width} / ${shown.height}`);
+    canvases.forEach(paint);
+    const quality = shown.still ? "lossless" : "JPEG";
+    write("quality", paused ? `Paused · ${quality}` : "JPEG · pause for lossless pixels");
+  }
+  write("fit", zoom > 1 && shown ? `${Math.round(100 * zoom * fitScale())}%` : "Fit");
+  $("fit").setAttribute("aria-label", `Zoom: ${$("fit").textContent}. Fit the picture`);
+  $("out").disabled = zoom <= 1 || !shown;
+  $("in").disabled = !shown;
+  showStatus();
+}
+
+// The controls
+
+function change(changes) {
+  Object.assign(settings, changes);
+  const edge = 0.5 / settings.zoom;
+  Object.assign(settings, { x: clamp(settings.x, edge, 1 - edge), y: clamp(settings.y, edge, 1 - edge), split: clamp(settings.split, 0, 100) });
+  try {
+    localStorage.setItem("diffssr", JSON.stringify(settings));
+  } catch {}
+  draw();
+}
+
+// `at` is the point that stays still, from the pane's middle in shares of its size.
+function zoomBy(factor, at = [0, 0]) {
+  if (!shown) return;
+  const zoom = clamp(settings.zoom * factor, 1, Math.max(MOST_ZOOM / fitScale(), 1)), shift = 1 / settings.zoom - 1 / zoom;
+  change({ zoom, x: settings.x + at[0] * shift, y: settings.y + at[1] * shift });
+}
+
+// To the next power of two, at which every pixel is the same size.
+function zoomStep(direction) {
+  if (!shown) return;
+  const now = Math.log2(settings.zoom * fitScale());
+  zoomBy(2 ** (direction * Math.ceil(direction * now + 0.05) - now));
+}
+
+const pan = (across, down) => change({ x: settings.x + across / settings.zoom, y: settings.y + down / settings.zoom });
+
+function within(element, event) {
+  const box = element.getBoundingClientRect();
+  return [(event.clientX - box.left) / box.width - 0.5, (event.clientY - box.top) / box.height - 0.5];
+}
+
+function onKeys(element, actions) {
+  element.onkeydown = (event) => {
+    if (!actions[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    actions[event.key]();
+  };
+}
+
+for (const canvas of canvases) {
+  const pointers = new Map();
+  canvas.onpointerdown = (event) => {
+    canvas.setPointerCapture(event.pointerId);
+    pointers.set(event.pointerId, event);
+  };
+  canvas.onlostpointercapture = (event) => pointers.delete(event.pointerId);
+  canvas.onpointermove = (event) => {
+    const before = pointers.get(event.pointerId);
+    if (!before) return;
+    pointers.set(event.pointerId, event);
+    const other = [...pointers.values()].find((pointer) => pointer !== event);
+    const apart = (pointer) => Math.hypot(pointer.clientX - other.clientX, pointer.clientY - other.clientY) || 1;
+    if (other) return zoomBy(apart(event) / apart(before), within(canvas, other));
+    const [from, to] = [within(canvas, before), within(canvas, event)];
+    pan(from[0] - to[0], from[1] - to[1]);
+  };
+  canvas.parentElement.onwheel = (event) => {
+    if (settings.zoom === 1 && event.deltaY > 0) return; // the page scrolls
+    event.preventDefault();
+    zoomBy(2 ** (-event.deltaY / 300), within(canvas, event));
+  };
+  canvas.ondblclick = (event) => zoomBy(settings.zoom > 1 ? 0 : Math.max(4 / fitScale(), 2), within(canvas, event));
+  onKeys(canvas, {
+    "ArrowLeft": () => pan(-0.1, 0), "ArrowRight": () => pan(0.1, 0), "ArrowUp": () => pan(0, -0.1),
+    "ArrowDown": () => pan(0, 0.1), "+": () => zoomStep(1), "-": () => zoomStep(-1),
+  });
+}
+
+for (const divider of dividers) {
+  divider.onpointerdown = (event) => divider.setPointerCapture(event.pointerId);
+  divider.onpointermove = (event) => {
+    if (divider.hasPointerCapture(event.pointerId)) change({ split: 50 + 100 * within(divider.parentElement, event)[0] });
+  };
+  const by = (step) => () => change({ split: settings.split + step });
+  onKeys(divider, { ArrowLeft: by(-2), ArrowDown: by(-2), ArrowRight: by(2), ArrowUp: by(2), Home: by(-100), End: by(100) });
+}
+
+$("modes").onchange = (event) => change({ mode: event.target.value });
+$("guides").onchange = (event) => change({ guides: event.target.checked });
+$("in").onclick = () => zoomStep(1);
+$("out").onclick = () => zoomStep(-1);
+$("fit").onclick = () => change({ zoom: 1 });
+$("pause").onclick = () => pause(!paused);
+$("save").onclick = save;
+onresize = draw;
+draw();
+follow();
