@@ -30,7 +30,10 @@ def build_engine(
     """
     kind = kind_of(source)
     if kind not in (Kind.GRAPH, Kind.BUNDLE):
-        raise DiffssrError(f"{source} is neither a bundle nor a graph that diffssr wrote. Run `diffssr export` on it.")
+        raise DiffssrError(
+            f"{source} is neither a bundle nor a graph that diffssr wrote. A network's engine is built when it first "
+            "runs, at the pictures' size. For an engine file, give the result of `diffssr export` or `diffssr deploy`."
+        )
     if kind is Kind.BUNDLE and output is None and sm is None:
         cache.forget_failed_builds(bundle := read_bundle(source))
         engine = cache.best_engine(bundle, variant)

@@ -59,10 +59,10 @@ def compile_graph(
         if error.signal in STOP_SIGNALS:
             raise CheckError(f"The build of {graph} was stopped. Any earlier engine is untouched.") from error
         library.check_driver(target.library)  # the nearer cause
-        raise BuildError(f"{target} did not build {graph}: {_explained(error)}") from error
+        raise BuildError(f"{target} did not build {graph.name}: {_explained(error, graph)}") from error
 
 
-def _explained(error: polygraphy_job.JobError) -> str:
+def _explained(error: polygraphy_job.JobError, graph: Path) -> str:
     reason = str(error)
     if refused := re.findall(REFUSED_NODE, reason):
         node, operator, why = refused[0]
@@ -75,7 +75,16 @@ def _explained(error: polygraphy_job.JobError) -> str:
     if error.signal == SIGKILL or re.search(r"(?i)out ?of ?memory|insufficient (memory|workspace)", reason):
         cause = "it was killed, most likely for memory" if error.signal else "it ran out of memory"
         return f"{cause}. Any earlier engine is untouched. Close other programs, or use a smaller size."
-    return f"{reason[:600].rstrip('.')}. Try the fallback graph (`diffssr export --unfused`), or another TensorRT."
+    reason = re.sub(r"\.? In \w+ at \S+:\d+| Invalid Engine\..*", "", reason)[:600].rstrip(".")
+    # Past the parser, TensorRT names a layer after its node, which the export named after its module.
+    words = re.findall(r"[\w./]*\w", reason.replace("...", " "))
+    nodes = {node.name: node.op_type for node in read_graph(graph)[0].graph.node if "/" in node.name}
+    if node := next((word for word in words if word in nodes), None):
+        return (
+            f"it stops at the operator {nodes[node]} in `{node.rpartition('/')[0]}` ({reason}). Write that module "
+            "with other operators or, if it is an attention, try the fallback graph (`diffssr export --unfused`)."
+        )
+    return f"{reason}. Try the fallback graph (`diffssr export --unfused`), or another TensorRT."
 
 
 def _inspect(engine: Path, target: Target) -> str:

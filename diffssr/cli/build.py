@@ -15,7 +15,7 @@ EXAMPLE = "diffssr build bundle"
 
 def command(
     source: Annotated[
-        Path, Argument(metavar="GRAPH", help="An .onnx, or a bundle to build and check ahead of first use.")
+        str, Argument(metavar="GRAPH", help="An .onnx, or a bundle to build and check ahead of first use.")
     ],
     output: Annotated[
         Path | None, o.option("FILE", "The engine. By default beside the graph.", None, "--output", "-o")

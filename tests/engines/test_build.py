@@ -6,16 +6,18 @@ import subprocess
 import sys
 
 import pytest
-from onnx import helper
+from onnx import helper, parser
 
 from diffssr import CheckError, DiffssrError, export_onnx, inspect_graph
+from diffssr.core.pair import Size
+from diffssr.deploy.sizing import GraphMaker
 from diffssr.engines import builder, cuda, library, polygraphy_job
 from diffssr.formats import shipped
 from diffssr.formats.engine import Target
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.paper import PaperConfig
 from tests.support.making import files_in, save_active_network
-from tests.support.toys import toy_graph
+from tests.support.toys import TOY, toy_graph
 
 pytestmark = pytest.mark.skipif(not library.installed(library.RTX), reason="needs the rtx extra")
 no_gpu = pytest.mark.skipif(cuda.find_gpu() is not None, reason="this is what a machine without a GPU is told")
@@ -55,11 +57,15 @@ def test_build_says_what_it_needs(cli, graph, tmp_path):
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
-def test_shipped_models_fuse_all_attention_and_meet_their_bound(name, tmp_path):
-    export_onnx(name, "640x360", tmp_path / "g.onnx")
-    cost, heavy = inspect_graph(tmp_path / "g.onnx"), name.startswith("hq")
+def test_shipped_models_fuse_all_attention_and_meet_their_bound(name):
+    cost, heavy = inspect_graph(name, size="640x360"), name.startswith("hq")
     assert (cost.fused_attention, cost.loose_softmax) == (6 if heavy else 2, 0)
     assert cost.floor_ms["Orin Nano 8GB Super"] <= (150 if heavy else 20)
+
+
+def test_the_camera_models_fallback_leaves_room_on_a_small_board():
+    cost = inspect_graph("cam-x2", size="1280x720", variant="unfused")
+    assert cost.fused_attention == 0 and 0 < cost.activation_mb < 3000
 
 
 def test_inspect_agrees_with_the_yardstick(shared, graph):
@@ -84,9 +90,12 @@ def test_int8_keeps_attention_fused_and_the_unfused_graph_has_none(bundle):
     assert (int8.fused_attention, int8.loose_softmax, unfused.fused_attention) == (2, 0, 0)
 
 
-@pytest.mark.parametrize(("options", "size"), [({"precision": "fp32", "io": "float"}, "37x21"), ({}, "1280x720")])
-def test_other_graphs_build(cli, tmp_path, options, size):
-    export_onnx("rt-x2", size, tmp_path / "g.onnx", **options)
+@pytest.mark.parametrize("large", [False, True])
+def test_an_fp32_graph_and_one_in_bands_build(cli, tmp_path, large):
+    if large:
+        GraphMaker("rt-x2").write(tmp_path / "g.onnx", Size(1280, 720))
+    else:
+        export_onnx("rt-x2", "37x21", tmp_path / "g.onnx", precision="fp32", io="float")
     assert cli("build", tmp_path / "g.onnx", "--sm", 86, "--json").json["status"] == "compiled, not run"
     assert (tmp_path / "g.engine").stat().st_size > 10**5
 
@@ -116,6 +125,16 @@ def test_a_refused_graph_names_the_node_and_the_operator(tmp_path):
     with pytest.raises(CheckError, match=r"operator DFT at body\.3\.up/Resize \(it has no such operator\)\. Write"):
         builder.build(tmp_path / "g.onnx", tmp_path / "e.engine", library.absent_target(86))
     assert files_in(tmp_path) == ["g.onnx"]
+
+
+def test_a_layer_that_only_the_builder_refuses_names_the_module_and_the_operator(tmp_path):
+    model = parser.parse_model("""<ir_version: 9, opset_import: ["": 19]> g (float[5000] x) => (float[4000] y)
+        <int64[1] k = {4000}> { y, i = TopK(x, k) }""")
+    model.graph.node[0].name = "body.odd/TopK_1"
+    write_graph(tmp_path / "g.onnx", model, TOY)
+    with pytest.raises(CheckError, match=r"operator TopK in `body\.odd` \(.*K exceeds") as caught:
+        builder.build(tmp_path / "g.onnx", tmp_path / "e.engine", library.absent_target(86))
+    assert ".cpp" not in str(caught.value)
 
 
 @pytest.mark.parametrize(("signal", "words"), [(9, "killed, most likely for memory"), (15, "was stopped")])

@@ -155,6 +155,10 @@ def test_a_build_that_would_not_fit_names_a_size_that_does(gpu, cli, tmp_path):
     assert not gpu.builds
 
 
+def test_a_shipped_name_is_not_called_unknown(cli):
+    cli("build", "rt-x2").refused("is built when it first runs")
+
+
 def test_a_precision_that_the_graph_is_not_is_refused(gpu, cli, tmp_path):
     cli("build", toy_graph(tmp_path / "g.onnx"), "--precision", "int8").refused("is fp16, not int8")
     assert cli("build", tmp_path / "g.onnx", "--precision", "fp16").code == 0
