@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -32,5 +33,6 @@ def command(
     network = n.wrapped(model, net_layout, net_scale, net_multiple, net_range)
     steps = diffssr.check_hardware(network, output=output, size=size, data=data, seconds=seconds)
     rows = ((step.name, step.status, step.result if isinstance(step.result, str) else "") for step in steps)
-    emit(as_json, {"steps": steps}, table(("step", "status", ""), rows), f"Wrote {output}.")
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(step.status for step in steps).items())
+    emit(as_json, {"steps": steps}, table(("step", "status", ""), rows), f"Wrote {output}. Steps: {counts}.")
     raise Exit(int(any(step.status == "failed" for step in steps)))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
-from diffssr.deploy.sizing import DEFAULT_SIZE, GraphMaker, exported_size
+from diffssr.deploy.sizing import GraphMaker, exported_size
 from diffssr.engines import library
 from diffssr.engines.plan import compile_plan
 from diffssr.formats.artifacts import Kind, Model, kind_of, name_of, spec_of
@@ -22,7 +22,7 @@ from diffssr.graphs.structure import Structure, read_graph
 # Dense FP16 operations and bytes a second, in the top power mode.
 BOARDS = {"Orin Nano 8GB Super": (17e12, 102e9), "Orin NX 16GB Super": (19e12, 102e9), "AGX Orin 64GB": (43e12, 205e9)}
 LIVE_BOARD, LIVE_MS = "Orin Nano 8GB Super", 1000 / 30
-STEP, LONGEST = 16, 4096  # of the longer side, among the sizes that `fps` chooses from
+STEP, LONGEST = 16, 2560  # of the longer side, among the sizes that `fps` chooses from: past any stereo camera's
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def inspect_graph(
         variant: Which graph of a bundle or a network: "fp16", "unfused" for the fallback, or a bundle's "int8".
         size: One view's size, for a network. By default 640x360.
         fps: Also find the largest size of this shape whose roofline bound allows so many pairs a second on each
-            board. A network is compiled at each size that is tried; an exported graph's bound is scaled by area.
+            board. A shipped model is compiled at each size that is tried; any other's bound is scaled by area.
         strip: SSCAM's strip height, which the authors' files do not record.
     """
     kind = kind_of(graph)
@@ -67,18 +67,13 @@ def inspect_graph(
     if fps is not None and not 0 < fps < math.inf:
         raise DiffssrError(f"--fps {fps:g} is not a rate. Give pairs a second, such as 30.")
     if kind is Kind.WEIGHTS:
-        return _of_network(graph, variant, Size.of(size or DEFAULT_SIZE), fps, strip)
+        return _of_network(GraphMaker(graph, strip), variant, size, fps)
     path = Path(name_of(graph))
-    own = exported_size(path, size, strip)
+    exported_size(path, size, strip)
     if kind is Kind.GRAPH and variant not in ("fp16", spec.precision if (spec := spec_of(path)).fused else "unfused"):
         raise DiffssrError(f"{path} is one graph, and not the {variant} one. Leave out --precision.")
     found = _of_file(read_bundle(path).graph_path(variant) if kind is Kind.BUNDLE else path)
-    if fps is None:
-        return found
-    if found.precision == "int8":
-        raise DiffssrError("INT8 has no roofline bound to size by. Leave out --fps, or inspect the FP16 graph.")
-    largest = _largest(own, fps, lambda other, board: found.floor_ms[board] * math.prod(other) / math.prod(own))
-    return replace(found, method=f"{found.method}; other sizes are scaled by area", largest_size=largest)
+    return _scaled(found, fps) if fps else found
 
 
 def live_advice(cost: Cost) -> str | None:
@@ -91,22 +86,38 @@ def live_advice(cost: Cost) -> str | None:
     )
 
 
-def _of_network(model: Model, variant: str, size: Size, fps: float | None, strip: int | None) -> Cost:
+def _of_network(maker: GraphMaker, variant: str, asked: str | tuple[int, int] | None, fps: float | None) -> Cost:
     if variant not in ("fp16", "unfused"):
         raise DiffssrError(f"Only a bundle has an {variant} graph. Make one with `diffssr deploy`.")
-    maker = GraphMaker(model, strip)
 
     @cache
     def at(size: Size) -> Cost:
         with tempfile.TemporaryDirectory() as scratch:
             return _of_file(maker.write(Path(scratch, f"{variant}.onnx"), size, fused=variant == "fp16"))
 
-    found = at(size)
-    return (
-        replace(found, largest_size=_largest(size, fps, lambda other, board: at(other).floor_ms[board]))
-        if fps
-        else found
-    )
+    found = at(size := maker.size(asked))
+    if fps is None:
+        return found
+    if not maker.prebuilt:  # each size would take an export, of minutes for a large network
+        return _scaled(found, fps)
+    return replace(found, largest_size=_largest(size, fps, lambda other, board: at(other).floor_ms[board]))
+
+
+def _scaled(found: Cost, fps: float) -> Cost:
+    if found.precision == "int8":
+        raise DiffssrError("INT8 has no roofline bound to size by. Leave out --fps, or inspect the FP16 graph.")
+    own = Size.of(found.size)
+
+    def bound(size: Size, board: str) -> float:
+        return _bound(found.gflop * 1e9, found.traffic_mb * 1e6, board) * math.prod(size) / math.prod(own)
+
+    method = f"{found.method}; other sizes are scaled by area"
+    return replace(found, method=method, largest_size=_largest(own, fps, bound))
+
+
+def _bound(flop: float, traffic: float, board: str) -> float:
+    peak, rate = BOARDS[board]
+    return 1e3 * max(flop / peak, traffic / rate)
 
 
 def _of_file(path: Path) -> Cost:
@@ -115,7 +126,7 @@ def _of_file(path: Path) -> Cost:
     flop = cost.flop(structure)
 
     def costed(method: str, traffic: int, activations: int) -> Cost:
-        bounds = {name: round(1e3 * max(flop / peak, traffic / rate), 2) for name, (peak, rate) in BOARDS.items()}
+        bounds = {board: round(_bound(flop, traffic, board), 2) for board in BOARDS}
         method += "; untrained" if spec.origin.untrained else ""
         figures = traffic / 1e6, activations / 1e6, flop / 1e9
         return Cost(method, *figures, bounds, size=str(spec.size), precision=spec.precision)

@@ -62,7 +62,6 @@ def write_report(
     rig: Rectifier | None = None,
 ) -> None:
     """`name` is the folder's that the bundle will have, and `cases` are of `data`, or else of the sample pair."""
-    cases = cases if isinstance(cases, list) else [[cases]]
     by_name = {check.name: check for check in checks}
     engines = {variant: by_name[key] for variant in bundle.graphs if (key := f"{variant} engine") in by_name}
     scored = [[(case, case.hr.stacked()) for case in scene if case.hr] for scene in cases]

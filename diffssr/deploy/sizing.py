@@ -30,7 +30,7 @@ class GraphMaker:
     def __init__(self, model: Model, strip: int | None = None) -> None:
         self._model, self._strip = model, strip
         named = isinstance(model, str) and not is_foreign(model)
-        self._prebuilt = shipped.graph(str(model)) if named and strip is None else None
+        self.prebuilt = shipped.graph(str(model)) if named and strip is None else None
         self._untrained = named and model not in shipped.checkpoints() and not Path(str(model)).exists()
 
     @cached_property
@@ -42,11 +42,17 @@ class GraphMaker:
             from diffssr.model.checkpoint import untrained
         return untrained(str(self._model), self._strip)
 
+    def size(self, asked: str | tuple[int, int] | None) -> Size:
+        """Another tool's graph may take only one."""
+        if asked is not None:
+            return Size.of(asked)
+        return (is_foreign(self._model) and self.weights.network.fixed_size) or DEFAULT_SIZE
+
     def write(
         self, path: Path, size: Size, precision: Precision = "fp16", *, fused: bool = True, grids: bool = False
     ) -> Path:
-        if self._prebuilt and precision == "fp16":
-            write_graph(path, *pinned(self._prebuilt, size, grids=grids, fused=fused))
+        if self.prebuilt and precision == "fp16":
+            write_graph(path, *pinned(self.prebuilt, size, grids=grids, fused=fused))
             return path
         weights = self.weights
         from diffssr.export.run import exported

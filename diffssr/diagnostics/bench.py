@@ -17,7 +17,7 @@ from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.files import sha256
 from diffssr.core.pair import Size, StereoPair, fill
 from diffssr.data.samples import sample_pair
-from diffssr.deploy.sizing import DEFAULT_SIZE, GraphMaker, exported_size
+from diffssr.deploy.sizing import GraphMaker, exported_size
 from diffssr.diagnostics.doctor import describe
 from diffssr.engines import cache as engines
 from diffssr.engines import cuda, library, polygraphy_job
@@ -32,6 +32,7 @@ from diffssr.graphs.bands import finished
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.weights import original_weights
+from diffssr.runtime.cached import shipped_bundle
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
@@ -90,7 +91,7 @@ def benchmark(
     if kind is Kind.ENGINE and unfused:
         raise DiffssrError("An engine has no fallback. Leave out --unfused, or give its .onnx.")
     path, maker = Path(name_of(model)), GraphMaker(model, strip)
-    size = Size.of(size or DEFAULT_SIZE) if kind is Kind.WEIGHTS else exported_size(path, size, strip)
+    size = maker.size(size) if kind is Kind.WEIGHTS else exported_size(path, size, strip)
     bench = Bench(fill(sample_pair(), size), runs, seconds)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -108,9 +109,12 @@ def benchmark(
             ours = path if kind is Kind.GRAPH else maker.write(scratch / "fp16.onnx", size)
             if kind is Kind.WEIGHTS:
                 bench.baselines(lambda: maker.weights, scratch, compiled=compile, plain=plain)
+            fallback = fused = None
+            if maker.prebuilt:  # the very engines that a stream of this size would use, checked and kept for it
+                fallback, fused = (partial(_shipped, str(model), size, variant) for variant in ("unfused", "fp16"))
             if unfused or (unfused is None and kind is Kind.WEIGHTS):
-                bench.graph("fallback", partial(_fallback, ours, scratch / "unfused.onnx"))
-            bench.graph(path.name if kind is Kind.GRAPH else "fp16", lambda: ours)
+                bench.graph("fallback", partial(_fallback, ours, scratch / "unfused.onnx"), fallback)
+            bench.graph(path.name if kind is Kind.GRAPH else "fp16", lambda: ours, fused)
     return Benchmark(str(size), describe(), bench.rows)
 
 
@@ -124,6 +128,10 @@ def _weights_of(bundle: Bundle) -> Checkpoint:
 
 def _checked(bundle: Bundle, variant: str, _: ExitStack) -> Path:
     return engines.checked_engine(bundle, variant).path
+
+
+def _shipped(name: str, size: Size, variant: str, held: ExitStack) -> Path:
+    return _checked(shipped_bundle(name, size, variant), variant, held)
 
 
 def _fallback(graph: Path, output: Path) -> Path:
@@ -143,7 +151,11 @@ class Bench:
             network = weights().network
             from diffssr.model.runner import timing_calls
 
-            yield self._in_series(name, *timing_calls(network, self._pair, compiled=compiled))
+            if not network.backend:
+                yield self._in_series(name, *timing_calls(network, self._pair, compiled=compiled))
+            elif not compiled:  # another tool's graph, which PyTorch only wraps
+                _, *calls = timing_calls(network, self._pair, compiled=False)
+                yield self._in_series("original graph, ONNX Runtime", network.backend, *calls)
 
         def trace() -> Path:
             opened = weights()

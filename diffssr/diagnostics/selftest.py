@@ -17,6 +17,7 @@ from diffssr.calibration.run import calibrate_onnx
 from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.files import PathLike, atomic_write, refuse_overwrite
 from diffssr.core.pair import Size, fill
+from diffssr.data.footage import Footage
 from diffssr.data.samples import sample_pair
 from diffssr.deploy.sizing import DEFAULT_SIZE, GraphMaker, exported_size
 from diffssr.deploy.verify import verify_artifact, verify_engine
@@ -67,9 +68,11 @@ def check_hardware(
     if kind not in (Kind.WEIGHTS, Kind.BUNDLE):
         raise DiffssrError(f"{model} is not a network or a bundle. `diffssr verify` and `diffssr bench` take it.")
     refuse_overwrite(output, path_of(model), data)
+    if data is not None:
+        Footage(data)  # a mistake shows now, and not as a skipped step after minutes of builds
     bundle, has_gpu = Path(name_of(model)) if kind is Kind.BUNDLE else None, library.why_no_engine() is None
-    if bundle:
-        size = exported_size(bundle, None if size == DEFAULT_SIZE else size)
+    maker, asked = GraphMaker(model), None if size == DEFAULT_SIZE else size
+    size = exported_size(bundle, asked) if bundle else maker.size(asked)
     if bundle and data is not None and original_weights(spec_of(bundle).origin) is None:
         log.warning("--data needs PyTorch and the weights, so the bundle's stored outputs serve instead.")
         data = None
@@ -87,7 +90,7 @@ def check_hardware(
             skipped = lacking and (not (needs and has_gpu) or isinstance(error, polygraphy_job.NoRuntimeError))
             steps.append(Step(name, "skipped" if skipped else "failed", str(error) or repr(error)))
 
-    make = partial(_copy, bundle) if bundle else partial(_graph, GraphMaker(model), size, data)
+    make = partial(_copy, bundle) if bundle else partial(_graph, maker, size, data)
     with atomic_write(output) as draft, tempfile.TemporaryDirectory() as scratch:
         for name in GRAPHS[:-1] if bundle else GRAPHS:
             graph, engine = Path(scratch, f"{name}.onnx"), Path(scratch, f"{name}.engine")

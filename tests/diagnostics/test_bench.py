@@ -1,3 +1,4 @@
+import onnx
 import pytest
 
 from diffssr import benchmark, build_engine
@@ -14,6 +15,23 @@ def test_a_network_is_timed_beside_pytorch_and_its_plain_trace(cli):
         assert rows[name]["fps"] >= 1e3 / rows[name]["p99"] / 1.1
     assert rows["fp16, TensorRT"]["skipped"] == library.why_no_engine()
     assert {"gpu", "tensorrt", "torch", "cpu"} <= set(result["machine"])
+
+
+def test_another_tools_graph_is_taken_at_its_own_size_and_never_called_pytorch(cli, tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 19]>
+        g (float[2,3,8,12] x) => (float[2,3,16,24] y) <float[4] s = {1, 1, 2, 2}> { y = Resize(x, "", s) }""")
+    onnx.save(model, path := tmp_path / "theirs.onnx")
+    result = benchmark(path, runs=1, plain=False, unfused=False)
+    assert result.size == "12x8" and {row.backend for row in result.rows if row.runs} == {"onnxruntime-cpu"}
+    assert [row.name for row in result.rows if row.runs] == ["original graph, ONNX Runtime", "fp16, ONNX Runtime"]
+    found = cli("inspect", path, "--fps", 30, "--json").json
+    assert found["size"] == "12x8" and all(found["largest_size"].values()) and "scaled by area" in found["method"]
+
+
+def test_a_shipped_names_engine_is_checked_before_it_is_timed(gpu):
+    gpu.wrong = {"fp16"}
+    rows = benchmark("rt-x2", size="24x16", runs=1, compile=False, plain=False, unfused=False).rows
+    assert (rows[-1].name, rows[-1].skipped) == ("fp16, TensorRT", "the engine failed its check")
 
 
 def test_a_jetson_times_each_way_beside_polygraphys_runner(gpu, tmp_path):

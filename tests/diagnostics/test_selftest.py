@@ -40,6 +40,7 @@ def test_it_says_why_each_step_cannot_run(cli, toy, tmp_path):
     assert steps["fp16 graph"][0] == steps["side by side"][0] == "done" and "no fp32 graph" in steps["fp32 graph"][1]
     assert "no NVIDIA GPU" in steps["fp16 build"][1] and steps["parity"][0] == steps["fp16 runners"][0] == "skipped"
     cli("selftest", toy, "--size", "8x8", "-o", tmp_path / "r.json").refused("takes 16x8")
+    cli("selftest", toy, "--data", tmp_path / "typo", "-o", tmp_path / "r.json").refused("typo does not exist")
     cli("selftest", toy / "fp16.onnx", "-o", tmp_path / "r.json").refused("not a network or a bundle")
 
 
