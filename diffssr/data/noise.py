@@ -6,11 +6,12 @@ import math
 
 import numpy as np
 
-from diffssr.core.pair import Floats, StereoPair
+from diffssr.core.pair import Floats, Size, StereoPair
 
 BLOCK, MAX_BLOCKS = 8, 1500  # of each view
 FLATTEST = 0.04  # the share of the blocks that is taken to hold noise alone
 EVERY, SMOOTHING, DEAD_BAND = 8, 0.15, 0.08  # frames between estimates; a new one's weight; the change that counts
+GLIMPSE, CUT = 24, 25  # a cut changes every 24th pixel by this many levels on average
 
 
 def _dct_bands() -> tuple[Floats, Floats]:
@@ -61,23 +62,31 @@ class NoiseEstimator:
     """Call it with each raw pair of a stream. The level holds still until the noise changes, so nothing flickers.
 
     Texture can only raise one frame's estimate, and motion that of two frames' difference, so the lower one counts.
+    It starts afresh at a cut, so unrelated pairs each get their own level.
     """
 
     def __init__(self) -> None:
         self._frames, self._mean, self._level = 0, 0.0, 0.0
-        self._before: Floats | None = None
+        self._size: Size | None = None
+        self._before: Floats = np.zeros(0, np.float32)
+        self._glimpse: Floats = self._before
 
     def __call__(self, pair: StereoPair) -> float:
-        frame, self._frames = self._frames, self._frames + 1
-        if frame % EVERY == 0:
+        glimpse = pair.left[::GLIMPSE, ::GLIMPSE, 1].astype(np.float32)
+        if pair.size != self._size or np.abs(glimpse - self._glimpse).mean() > CUT:
+            self._frames, self._mean, self._size = 0, 0.0, pair.size
+        if self._frames % EVERY == 0:
             self._before = _blocks(pair)
-            if frame == 0:
-                self._level = _sigma(self._before)
-        elif frame % EVERY == 1 and self._before is not None:
+            if self._frames == 0:
+                self._follow(_sigma(self._before))
+        elif self._frames % EVERY == 1:
             blocks = _blocks(pair)
-            changes = _sigma(blocks, self._before) if blocks.shape == self._before.shape else 0
-            if sigma := min(_sigma(blocks), changes or math.inf):
+            if sigma := min(_sigma(blocks), _sigma(blocks, self._before) or math.inf):
                 self._mean += (SMOOTHING if self._mean else 1) * (sigma - self._mean)
-                if abs(self._mean - self._level) > DEAD_BAND * self._level:
-                    self._level = self._mean
+                self._follow(self._mean)
+        self._frames, self._glimpse = self._frames + 1, glimpse
         return self._level
+
+    def _follow(self, sigma: float) -> None:
+        if abs(sigma - self._level) > DEAD_BAND * self._level:
+            self._level = sigma

@@ -1,0 +1,59 @@
+import cv2
+import numpy as np
+import pytest
+
+from diffssr.core.pair import StereoPair
+from diffssr.data.degradation import Degradation, levels
+from diffssr.data.noise import NoiseEstimator, estimate
+
+RAMP = np.linspace(100, 150, 320)[:, None] + np.zeros((2, 240, 1, 3))
+
+
+def carpet(sigma):
+    grain = cv2.GaussianBlur(np.random.default_rng(9).standard_normal((240, 320)), (0, 0), 0.6)
+    return RAMP + (sigma * grain / grain.std())[..., None]
+
+
+def frames(scene, count=1, **faults):
+    rng = np.random.default_rng(0)
+    return [StereoPair(*(Degradation(**faults).record(view, rng) for view in scene)) for _ in range(count)]
+
+
+@pytest.mark.parametrize("grey", [False, True])
+@pytest.mark.parametrize("sigma", [1.5, 4, 10])
+def test_white_noise_is_measured_beside_texture_and_clipping(sigma, grey):
+    scene = RAMP.copy()
+    scene[:, :80], scene[:, 80:140], scene[:, 140:160] = carpet(20)[:, :80], 300, -50
+    assert estimate(frames(scene, noise=sigma, grey=grey)[0]) == pytest.approx(sigma, rel=0.15)
+
+
+@pytest.mark.parametrize("faults", [{"jpeg": 80}, {"correlation": 0.6}])
+def test_noise_that_lost_its_highest_frequencies_still_counts(faults):
+    assert 2.5 < estimate(frames(RAMP, noise=6, **faults)[0]) < 7
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (11, 300, 3), (64, 64, 3)])
+def test_a_tiny_or_blank_pair_has_no_noise(shape):
+    pair, estimator = StereoPair(*np.full((2, *shape), 90, np.uint8)), NoiseEstimator()
+    assert [estimate(pair), estimator(pair), estimator(pair)] == [0, 0, 0]
+
+
+def test_a_stream_tells_carpet_from_noise_and_holds_still():
+    first, *rest = map(NoiseEstimator(), frames(carpet(5), 30, noise=2))
+    assert first > 3 and len(set(rest)) == 1 and rest[0] == pytest.approx(2, rel=0.15)
+
+
+def test_a_repeated_frame_keeps_its_level():
+    (pair,) = frames(RAMP, noise=4)
+    assert set(map(NoiseEstimator(), [pair] * 12)) == {estimate(pair)}
+
+
+def test_the_level_follows_a_rise_in_gain_in_small_steps():
+    found = np.array(list(map(NoiseEstimator(), frames(RAMP, 2, noise=3) + frames(RAMP, 2, noise=6) * 80)))
+    assert found[-1] == pytest.approx(6, rel=0.2) and np.abs(np.diff(found)).max() < 0.9
+
+
+def test_another_picture_gets_its_own_level():
+    noisy, clean = frames(RAMP, noise=8)[0], frames(levels(RAMP - 60), noise=1)[0]
+    pairs = [noisy, clean, noisy.crop(0, 0, 200, 200)]
+    assert list(map(NoiseEstimator(), pairs)) == list(map(estimate, pairs))
