@@ -2,40 +2,71 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import diffssr
 from diffssr.cli import options as o
 from diffssr.cli.output import emit
 
+if TYPE_CHECKING:
+    from diffssr.train.run import Trained
+
+EXAMPLE = "diffssr train cam-x2 --init cam-x2 --data my-pairs -o run --steps 5000 --learning-rate 0.0005"
+RECIPE = "Recipe (by default the preset's own)"
+WORTHWHILE = 0.05  # dB
+
 
 def command(
-    model: Annotated[str, Argument(help="A preset to train, such as rt-x2 or paper-x4, or a checkpoint to fine-tune.")],
-    data: Annotated[Path, Option(help="A folder of stereo pairs, or a side-by-side video.")],
-    output: Annotated[Path, Option("--output", "-o", help="The run's folder. The same command resumes it.")],
-    init: Annotated[str | None, Option(help="Start the preset from a shipped name or a checkpoint.")] = None,
-    steps: Annotated[int | None, Option(help="By default the preset's recipe decides this and the next four.")] = None,
-    batch: Annotated[int | None, Option(help="Pairs a step, in each process.")] = None,
-    patch: Annotated[str | None, Option(metavar="WxH", help="Of the low-resolution pair.")] = None,
-    learning_rate: Annotated[float | None, Option(help="At its peak.")] = None,
-    charbonnier: Annotated[float | None, Option(help="The loss's epsilon. 0.03 suits a last polish.")] = None,
-    sunlit: Annotated[float, Option(help="Share of pairs to give outdoor contrast, for an indoor set.")] = 0,
-    warped: Annotated[float, Option(help="Share of pairs to stretch and slant, for a small set.")] = 0,
-    seed: int = 0,
-    strip: Annotated[int | None, Option(help="SSCAM's strip height; 1 is the older SCAM.")] = None,
-    differential: Annotated[bool, Option(help="Differential window attention, or plain.")] = True,
-    rig: o.Rig = None,
-    save_every: Annotated[int, Option(help="Steps between checkpoints.")] = 500,
+    model: Annotated[str, Argument(metavar="MODEL", help="A preset such as rt-x2, or a checkpoint to fine-tune.")],
+    data: Annotated[Path, o.option("PATH", "The ground truth: a folder of stereo pairs, a video or a bag.")],
+    output: Annotated[Path, o.option("DIR", "The run's folder. The same command resumes it.", None, "--output", "-o")],
+    init: Annotated[str | None, o.option("MODEL", "Start the preset from these weights, not random ones.")] = None,
+    steps: Annotated[int | None, o.option("N", "How long to train.", RECIPE)] = None,
+    batch: Annotated[int | None, o.option("N", "Pairs a step, in each process.", RECIPE)] = None,
+    patch: Annotated[str | None, o.option("WxH", "The size of a low-resolution crop.", RECIPE)] = None,
+    learning_rate: Annotated[float | None, o.option("RATE", "At its peak.", RECIPE)] = None,
+    charbonnier: Annotated[float | None, o.option("EPS", "The loss's epsilon. 0.03 suits a polish.", RECIPE)] = None,
+    sunlit: Annotated[float, o.option("SHARE", "Pairs to give outdoor contrast, for an indoor set.", RECIPE)] = 0,
+    warped: Annotated[float, o.option("SHARE", "Pairs to stretch and slant, for a small set.", RECIPE)] = 0,
+    seed: Annotated[int, o.option("N", "Of the random weights and the crops.", RECIPE)] = 0,
+    strip: Annotated[int | None, o.option("ROWS", "SSCAM's strip height; 1 is the older SCAM.", o.MODEL)] = None,
+    differential: Annotated[
+        bool, o.flag("--differential/--no-differential", "Differential window attention, or plain.", o.MODEL)
+    ] = True,
+    rig: Annotated[list[Path] | None, o.option("FILE", "Raw footage's rig; twice for one a camera.", o.INPUT)] = None,
+    top_bottom: o.TopBottom = False,
+    swap: o.Swap = False,
+    topics: o.Topics = None,
+    save_every: Annotated[int, o.option("STEPS", "Steps between checkpoints.")] = 500,
     as_json: o.Json = False,
 ) -> None:
     """Train a preset or fine-tune a checkpoint. It also runs under torchrun."""
     result = diffssr.train_model(
         model, data, output, init=init, steps=steps, batch=batch, patch=patch, learning_rate=learning_rate, seed=seed,
         charbonnier=charbonnier, sunlit=sunlit, warped=warped, strip=strip, differential=differential, rig=rig or (),
-        save_every=save_every,
+        top_bottom=top_bottom, swap=swap, topics=topics, save_every=save_every,
     )  # fmt: skip
-    score = "" if result.held_out_psnr is None else f" {result.held_out_psnr:.2f} dB on held-out scenes."
     if os.environ.get("RANK", "0") == "0":
-        emit(as_json, result, f"Wrote {result.checkpoint} after {result.steps} steps with {result.backend}.{score}")
+        emit(as_json, result, "\n".join(summary(result)))
+
+
+def summary(result: Trained) -> list[str]:
+    start = " from random weights" if result.from_random_weights else ""
+    lines = [f"Wrote {result.checkpoint} after {result.steps} steps{start} with {result.backend}."]
+    if (after := result.held_out_psnr) is None:
+        return [*lines, "A lone pair leaves none to hold out, so it is not known whether this helped."]
+    baselines = {"bicubic": result.bicubic_psnr, "before": result.before_psnr}
+    scores = {name: score for name, score in baselines.items() if score is not None}
+    best = max(scores, key=lambda name: scores[name])
+    if (gain := after - scores[best]) >= WORTHWHILE:
+        verdict = f"That is {gain:.2f} dB better than {best}."
+    else:
+        verdict = f"That is {gain:+.2f} dB against {best}: this run was not worth it."
+    return [
+        *lines,
+        f"PSNR on the held-out scenes ({', '.join(result.held_out)}):",
+        *(f"  {name:8}{score:6.2f} dB" for name, score in (scores | {"after": after}).items()),
+        f"{verdict} Crops of each are in {result.crops}.",
+    ]

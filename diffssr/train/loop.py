@@ -16,18 +16,17 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
+from diffssr.core.pair import StereoPair
 from diffssr.core.progress import progress
-from diffssr.data.resize import shrink
-from diffssr.evaluation.metrics import pair_psnr
 from diffssr.model import checkpoint
-from diffssr.model.runner import TorchRunner
 from diffssr.train.batches import Batches
+from diffssr.train.folder import MODEL_FILE, STATE_FILE, rank
+from diffssr.train.held_out import HeldOut
 from diffssr.train.state import State
 from diffssr.train.store import Store
 
 log = logging.getLogger(__name__)
 
-MODEL_FILE, STATE_FILE = "model.safetensors", "state.safetensors"
 LOG_EVERY, SCORE_EVERY_SAVES = 50, 5
 
 
@@ -49,38 +48,35 @@ def process_group() -> Iterator[torch.device]:
             dist.destroy_process_group()
 
 
-def held_out_psnr(state: State, store: Store) -> float | None:
-    runner = TorchRunner(state.average, state.device)
-    scores = [pair_psnr(runner(shrink(hr, runner.scale)), hr) for _, hr in store.held_out_pairs()]
-    return fmean(scores) if scores else None
-
-
-def run(state: State, store: Store, folder: Path, history: tuple[dict[str, Any], ...], save_every: int) -> float | None:
-    """Train to the recipe's last step. The first process writes the files, and returns the held-out PSNR."""
-    recipe, rank = state.recipe, dist.get_rank() if dist.is_initialized() else 0
+def run(
+    state: State, store: Store, held_out: HeldOut, folder: Path, history: tuple[dict[str, Any], ...], save_every: int
+) -> list[StereoPair]:
+    """Train to the recipe's last step. The first process writes the files, and upscales the held-out scenes."""
+    recipe = state.recipe
     steps = range(state.step, recipe.steps)
-    batches = Batches(store.training, recipe, state.network.config.scale, rank)
+    batches = Batches(store.training, recipe, state.network.config.scale, rank())
     workers = min(8, os.cpu_count() or 1) if state.device.type == "cuda" else 0
     loader = DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers)
-    if rank:
+    if rank():
         for batch in loader:
-            _advance(state, batch, rank)
-        return None
+            _advance(state, batch)
+        return []
 
     def save() -> None:
+        state.save(folder / STATE_FILE)  # first: a model with no state beside it is taken for the user's own
         checkpoint.save(folder / MODEL_FILE, state.average, (*history, state.settings | {"steps_done": state.step}))
-        state.save(folder / STATE_FILE)
 
     losses, started = [], time.monotonic()
     save()
     with SummaryWriter(folder, purge_step=state.step + 1) as curve:
         for batch in (bar := progress(loader, "training", "step", recipe.steps, state.step)):
-            losses.append(_advance(state, batch, rank))
+            losses.append(_advance(state, batch))
             if state.step % LOG_EVERY == 0 or state.step == recipe.steps:
                 curve.add_scalar("loss", loss := fmean(losses), state.step)
                 bar.set_postfix(loss=f"{loss:.5f}", refresh=False)
                 losses.clear()
-            if state.step % (save_every * SCORE_EVERY_SAVES) == 0 and (score := held_out_psnr(state, store)):
+            due = state.step % (save_every * SCORE_EVERY_SAVES) == 0 and state.step < recipe.steps
+            if due and (score := held_out.psnr(held_out.upscaled(state.average))):
                 curve.add_scalar("held_out_psnr", score, state.step)
                 minutes = (time.monotonic() - started) / 60
                 log.info(
@@ -89,13 +85,13 @@ def run(state: State, store: Store, folder: Path, history: tuple[dict[str, Any],
             if state.step % save_every == 0 or state.step == recipe.steps:
                 save()
                 curve.flush()
-        if (score := held_out_psnr(state, store)) is not None:
-            curve.add_scalar("held_out_psnr", score, state.step)
-    return score
+        if outputs := held_out.upscaled(state.average):
+            curve.add_scalar("held_out_psnr", held_out.psnr(outputs), state.step)
+    return outputs
 
 
-def _advance(state: State, batch: Any, rank: int) -> float:
+def _advance(state: State, batch: Any) -> float:
     # Stochastic depth draws from torch's generators, which a checkpoint does not hold.
-    seed = hash((state.recipe.seed, state.step, rank))
+    seed = hash((state.recipe.seed, state.step, rank()))
     (torch.manual_seed if state.device.type == "cuda" else torch.default_generator.manual_seed)(seed)
     return state.advance(batch)

@@ -2,39 +2,67 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from diffssr.model.compact import Descriptor
 from diffssr.model.network import Network
+from diffssr.model.rows import Rows
 from diffssr.train.recipe import Recipe
 
 STRIP_STRIDE = 4  # a quarter of the strips teaches matching as well as all of them
 
 
-def training_loss(network: Network, lr: Tensor, hr: Tensor, flow: Tensor, covered: Tensor, recipe: Recipe) -> Tensor:
-    """Charbonnier loss, plus a push for each SSCAM towards the known matches, and one against a covered lens."""
-    descriptors: list[Tensor] = []
-    hooks = [
-        module.register_forward_hook(lambda _module, _inputs, output: descriptors.append(output))
-        for module in network.modules()
-        if isinstance(module, Descriptor) and recipe.match_weight
-    ]
-    output: Tensor = network(lr)
-    for hook in hooks:
-        hook.remove()
-    loss = _charbonnier(output, hr, recipe)
-    if recipe.covered_weight and covered.any():
-        # The truth alone teaches this slowly: what a covered lens costs is lost among the errors that nothing mends.
-        first, pairs = lr[: len(covered)][covered], int(covered.sum())
-        with torch.no_grad():
-            alone = network(torch.cat([first, first]))[:pairs]
-        drift = _charbonnier(output[: len(covered)][covered], alone, recipe)
-        loss = loss + recipe.covered_weight * pairs / len(lr) * drift
-    for descriptor in descriptors:
-        upright = descriptor[:: len(descriptor) // len(lr)]  # a two-pass network's other pass does not fit the flow
-        loss = loss + recipe.match_weight * match_loss(upright, flow, network.config.strip)
-    return loss
+def upscale(network: Network, lr: Tensor, noise: Tensor, offsets: Tensor | None) -> Tensor:
+    """Run a network, with the noise levels and the rows if it takes them."""
+    extras: dict[str, Any] = {"noise": noise} if network.takes_noise else {}
+    if offsets is not None and network.takes_grids:
+        extras["rows"] = Rows(*offsets)
+    output: Tensor = network(lr, **extras)
+    return output
+
+
+class TrainingLoss(nn.Module):
+    """Charbonnier loss, plus a push for each SSCAM towards the known matches, and one against a covered lens.
+
+    It is one module with its network, so that DistributedDataParallel sees one call a step in every process.
+    """
+
+    def __init__(self, network: Network, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
+
+    def forward(
+        self, lr: Tensor, hr: Tensor, flow: Tensor, covered: Tensor, noise: Tensor, offsets: Tensor | None = None
+    ) -> Tensor:
+        """The arguments are a `Batch`'s."""
+        network, recipe = self.network, self.recipe
+        descriptors: list[Tensor] = []
+        hooks = [
+            module.register_forward_hook(lambda _module, _inputs, output: descriptors.append(output))
+            for module in network.modules()
+            if isinstance(module, Descriptor) and recipe.match_weight
+        ]
+        output = upscale(network, lr, noise, offsets)
+        for hook in hooks:
+            hook.remove()
+        loss = _charbonnier(output, hr, recipe)
+        if recipe.covered_weight and covered.any():
+            # The ground truth teaches this slowly: what a covered lens costs is lost among errors that nothing mends.
+            first = covered.nonzero()[:, 0]
+            twice = first.repeat(2)
+            with torch.no_grad():
+                alone = upscale(network, lr[twice], noise[twice], None if offsets is None else offsets[:, twice])
+            drift = _charbonnier(output[first], alone[: len(first)], recipe)
+            loss = loss + recipe.covered_weight * len(first) / len(lr) * drift
+        for descriptor in descriptors:
+            upright = descriptor[:: len(descriptor) // len(lr)]  # a second pass does not fit the flow
+            if offsets is not None:
+                upright = Rows(*offsets).padded(*upright.shape[1:3]).rectify(upright)
+            loss = loss + recipe.match_weight * match_loss(upright, flow, network.config.strip)
+        return loss
 
 
 def _charbonnier(output: Tensor, target: Tensor, recipe: Recipe) -> Tensor:

@@ -25,9 +25,13 @@ class Recipe:
     decoys: float = 0.08  # share of pairs whose other view is unrelated, blank or the same picture
     covered_weight: float = 0  # of the loss that holds a view beside a covered lens to what it gives beside itself
     damaged: float = 0  # share of pairs with a camera's faults
+    calibrated: bool = False  # those faults are a calibrated rig's, with any sensor, and not those of `eval --damage`
+    faint: float = 0  # share of pairs given less contrast or a fine grain, which is texture to keep
+    charts: float = 0  # share of pairs that show a checkerboard or a tag, whose edges must stay where they are
     sunlit: float = 0  # share of pairs given hard contrast and burnt-out highlights
     warped: float = 0  # share of pairs stretched and slanted, against overfitting a small set
     mixup: float = 0  # share of batches blended with themselves
+    raw: bool = False  # footage with a rig trains on its raw pixels
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -64,5 +68,7 @@ RECIPES = {
     "paper": _PAPER,
     "rt": _COMPACT,
     "hq": replace(_COMPACT, decoys=0.12, covered_weight=2),
-    "cam": replace(_COMPACT, damaged=0.8, decoys=0.25, covered_weight=6),
+    "cam": replace(
+        _COMPACT, damaged=0.95, calibrated=True, faint=0.15, charts=0.02, match_weight=8e-4, covered_weight=0.5
+    ),
 }

@@ -12,17 +12,22 @@ import torch
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.core.pair import Size
-from diffssr.core.progress import progress
 from diffssr.data.footage import Footage
+from diffssr.data.layout import Layout
+from diffssr.formats import shipped
+from diffssr.formats.artifacts import is_foreign, name_of
 from diffssr.model import checkpoint
 from diffssr.model.architectures import create
 from diffssr.model.compact import CompactConfig
 from diffssr.model.network import Config
 from diffssr.model.presets import PRESETS
+from diffssr.model.weights import open_weights
 from diffssr.rig.rectifier import RigFiles
 from diffssr.train import loop, store
 from diffssr.train.batches import crop_size
-from diffssr.train.recipe import RECIPES, Recipe
+from diffssr.train.folder import CROPS_FILE, MODEL_FILE, PAIRS_FOLDER, STATE_FILE, EarlierRun, claimed, rank
+from diffssr.train.held_out import HeldOut
+from diffssr.train.recipe import RECIPES
 from diffssr.train.state import State
 from diffssr.train.transfer import transfer
 
@@ -31,11 +36,17 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Trained:
+    """Scores are PSNR in dB on the held-out scenes, and None if there are none. `held_out_psnr` is the new weights'."""
+
     checkpoint: Path
     steps: int
     held_out: list[str]
     held_out_psnr: float | None
     backend: str
+    bicubic_psnr: float | None = None
+    before_psnr: float | None = None  # None also from random weights
+    from_random_weights: bool = False
+    crops: Path | None = None
 
 
 def train_model(
@@ -55,21 +66,39 @@ def train_model(
     strip: int | None = None,
     differential: bool = True,
     rig: RigFiles = (),
+    top_bottom: bool = False,
+    swap: bool = False,
+    topics: tuple[str, str] | None = None,
     save_every: int = 500,
 ) -> Trained:
-    """Train a preset, or fine-tune a checkpoint, into the folder `output`. The same call resumes a broken-off run.
+    """Train a preset, or fine-tune a checkpoint. The same call resumes a broken-off run.
 
-    `data` is a folder of pairs or a side-by-side video, and is the truth that the network learns to restore.
-    `init` gives a preset its first weights. Settings left as None come from the preset's recipe.
+    Args:
+        model: A preset such as `rt-x2`, which starts from random weights unless `init` is given, or a checkpoint.
+        data: The ground truth: a folder of pairs, a video of both views, or a bag.
+        output: The run's folder.
+        init: A shipped name or a checkpoint that gives a preset its first weights.
+        steps: How long to train. For this and the next four, None takes the recipe's value.
+        batch: Pairs a step, in each process.
+        patch: The size of a low-resolution crop, as `"WxH"` or a tuple.
+        learning_rate: At its peak.
+        charbonnier: The loss's epsilon. Errors below it count by their square.
+        sunlit: The share of pairs to give outdoor contrast.
+        warped: The share of pairs to stretch and slant.
+        seed: Of the random weights and the crops.
+        strip: SSCAM's strip height.
+        differential: False trains a compact preset with plain window attention.
+        rig: The rig of raw footage. The network then trains on the raw pixels, as it will run on them.
+        top_bottom: Whether a video's views are one above the other.
+        swap: Whether the right view comes first.
+        topics: A bag's left and right image topics, if it has several.
+        save_every: Steps between checkpoints.
     """
-    folder, footage = Path(output), Footage(data, rig)
+    folder, footage = Path(output), Footage(data, rig, layout=Layout(top_bottom, swap), topics=topics)
     if save_every < 1:
         raise DiffssrError("--save-every must be 1 or more.")
-    if str(model) not in PRESETS and init is not None:
-        raise DiffssrError(f"--init goes with a preset ({', '.join(PRESETS)}). A checkpoint is its own start.")
-    source = init if str(model) in PRESETS else model
-    refuse_overwrite(folder / loop.MODEL_FILE, source)
-    start = None if source is None else checkpoint.load(source, strip)
+    source, start = _start(model, init, strip)
+    refuse_overwrite(folder / MODEL_FILE, source)
     config, family = _shape(str(model), start, strip, differential)
     chosen: dict[str, Any] = {
         "steps": steps,
@@ -81,26 +110,65 @@ def train_model(
         "warped": warped,
         "patch": None if patch is None else Size.of(patch),
     }
-    recipe = replace(RECIPES[family], **{name: value for name, value in chosen.items() if value is not None})
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    recipe = replace(RECIPES[family], **chosen, raw=True)
+    origin = {"family": family, "init": start and start.origin.fingerprint}
+    origin["init_name"] = str(source) if str(source) in shipped.checkpoints() else None
 
-    with loop.process_group() as device:
-        pairs = _prepare(folder, footage, recipe, config.scale)
+    with loop.process_group() as device, claimed(folder) as earlier:
+        if earlier:
+            _check_same_command(folder, earlier, config, strip, chosen, origin)
+            config, recipe = earlier.config, earlier.recipe
+        smallest = crop_size(recipe, config.scale)
+        pairs = store.prepare(folder / PAIRS_FOLDER, footage, recipe.source_scales, smallest, raw=recipe.raw)
+        held_out = HeldOut([] if rank() else pairs.held_out, config.scale, degraded=bool(recipe.damaged))
         torch.manual_seed(seed)
-        network = create(config)
-        if start is not None:
+        network, before = create(config), None
+        if start is None:
+            log.warning("This run starts from random weights.%s", _fine_tuning_hint(str(model)))
+        elif not earlier or earlier.settings["init"] == origin["init"]:
             transfer(start.network, network)
-        settings = {
-            "family": family,
-            "config": checkpoint.config_fields(config),
-            **asdict(recipe),
-            "data": pairs.digest,
-        }
-        state = State(network, recipe, device, settings | {"init": start and start.origin.fingerprint})
-        state.restore(folder / loop.STATE_FILE)
-        held_out, backend = [source.name for source in pairs.held_out], f"pytorch-{device.type}"
-        log.info("Training on %s from step %d. Held out: %s", backend, state.step, ", ".join(held_out) or "nothing")
-        score = loop.run(state, pairs, folder, start.history if start else (), save_every)
-    return Trained(folder / loop.MODEL_FILE, state.step, held_out, score, backend)
+            before = held_out.upscaled(network.to(device).eval())
+        settings = {**origin, "config": checkpoint.config_fields(config), **asdict(recipe), "data": pairs.digest}
+        state = State(network, recipe, device, earlier.settings if earlier else settings)
+        if earlier:
+            _refuse_changes(folder, {"data": pairs.digest}, earlier.settings)
+            try:
+                state.restore(earlier.step, earlier.tensors)
+            except RuntimeError as error:
+                raise DiffssrError(
+                    f"{folder / STATE_FILE} is damaged: its tensors do not fit its network. "
+                    f"Fine-tune {folder / MODEL_FILE} into another folder."
+                ) from error
+        names, backend = [scene.name for scene in pairs.held_out], f"pytorch-{device.type}"
+        log.info("Training on %s from step %d. Held out: %s", backend, state.step, ", ".join(names) or "nothing")
+        after = loop.run(state, pairs, held_out, folder, start.history if start else (), save_every)
+        columns = {"bicubic": held_out.bicubic(), "before": before, "after": after}
+        if crops := folder / CROPS_FILE if after else None:
+            held_out.write_crops(crops, {name: outputs for name, outputs in columns.items() if outputs})
+    bicubic, first, last = map(held_out.psnr, columns.values())
+    return Trained(folder / MODEL_FILE, state.step, names, last, backend, bicubic, first, start is None, crops)
+
+
+def _start(
+    model: PathLike, init: PathLike | None, strip: int | None
+) -> tuple[PathLike | None, checkpoint.Checkpoint | None]:
+    """Where the first weights come from, and those weights."""
+    preset = isinstance(model, str | Path) and str(model) in PRESETS
+    if not preset and init is not None:
+        raise DiffssrError(f"--init goes with a preset ({', '.join(PRESETS)}). A checkpoint is its own start.")
+    if (source := init if preset else model) is None:
+        return None, None
+    if is_foreign(source):
+        raise DiffssrError(
+            f"Cannot train {name_of(source)}: only an architecture that diffssr knows can be saved and resumed. "
+            "Train it with its own code, or give a preset, or a DIFFSSR or NAFSSR checkpoint."
+        )
+    return source, open_weights(str(source), "Training", strip)
+
+
+def _fine_tuning_hint(preset: str) -> str:
+    return f" To fine-tune the shipped ones, add --init {preset}." if preset in shipped.checkpoints() else ""
 
 
 def _shape(
@@ -109,6 +177,8 @@ def _shape(
     """The network's configuration, and the name of its recipe."""
     if model in PRESETS:
         config, family = PRESETS[model], model.partition("-")[0]
+        if isinstance(config, CompactConfig) and start and getattr(start.network.config, "stem", False):
+            config = replace(config, stem=True)  # a stem cannot be taken apart again
     else:
         assert start is not None
         config = start.network.config
@@ -121,10 +191,22 @@ def _shape(
     return checkpoint.with_strip(config, strip), family
 
 
-def _prepare(folder: Path, footage: Footage, recipe: Recipe, scale: int) -> store.Store:
-    smallest = crop_size(recipe, scale)
-    stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in footage.paths()]
-    pairs = progress(footage, "preparing", "pair", len(footage.files) or None)
-    return store.prepare(
-        folder / ".pairs", repr((stamps, recipe.source_scales, smallest)), pairs, recipe.source_scales, smallest
-    )
+def _check_same_command(
+    folder: Path, earlier: EarlierRun, config: Config, strip: int | None, chosen: dict[str, Any], origin: dict[str, Any]
+) -> None:
+    """Only what a command says must agree. A preset's sizes and its shipped weights may change between releases."""
+    sizes = ["scale", "differential", *(["strip"] if strip else [])]
+    asked = chosen | origin | {name: getattr(config, name, None) for name in sizes}
+    stored = earlier.settings | asdict(earlier.recipe) | {name: getattr(earlier.config, name, None) for name in sizes}
+    name = asked.pop("init_name")
+    if name and stored["init"] and stored.get("init_name", name) == name:
+        del asked["init"]
+    _refuse_changes(folder, asked, stored)
+
+
+def _refuse_changes(folder: Path, asked: dict[str, Any], stored: dict[str, Any]) -> None:
+    if changed := [name for name, value in asked.items() if stored[name] != value]:
+        raise DiffssrError(
+            f"{folder} holds a run with other settings ({', '.join(changed)}). "
+            "Repeat its command to resume it, or choose another folder."
+        )

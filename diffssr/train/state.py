@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import copy
-import json
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
-from diffssr.core.errors import CheckError, DiffssrError
+from diffssr.core.errors import CheckError
 from diffssr.formats import records
-from diffssr.model.checkpoint import config_from, read_tensors, write_tensors
+from diffssr.model.checkpoint import write_tensors
 from diffssr.model.network import Network
 from diffssr.train.batches import Batch
-from diffssr.train.loss import training_loss
+from diffssr.train.loss import TrainingLoss
 from diffssr.train.recipe import Recipe
 from diffssr.train.soap import Soap
 
@@ -28,7 +28,7 @@ class State:
         self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.recipe, self.device, self.step = recipe, device, 0
-        self.settings = json.loads(json.dumps(settings))  # as they come back from a file
+        self.settings = settings
         named = dict(self.network.named_parameters())
         matrices = [
             name for name, p in named.items() if recipe.optimizer == "soap" and p.ndim > 1 and "table" not in name
@@ -41,21 +41,21 @@ class State:
             self.optimizers.append(Soap([named[name] for name in matrices], recipe.weight_decay))
         cuda = device.type == "cuda"
         self.bfloat16 = torch.cuda.is_bf16_supported(False) if cuda else torch.cpu._is_avx512_bf16_supported()
+        self._loss: torch.nn.Module = TrainingLoss(self.network, recipe)
+        if dist.is_initialized():
+            for parameter in named.values():  # plain attention has an empty one, whose gradient never comes
+                parameter.requires_grad_(parameter.numel() > 0)
+            self._loss = DistributedDataParallel(self._loss)
 
     def advance(self, batch: Batch) -> float:
         """Take one step, and return its loss."""
-        lr, hr, flow, covered = (torch.as_tensor(array, device=self.device) for array in batch)
+        tensors = (None if array is None else torch.as_tensor(array, device=self.device) for array in batch)
         self.network.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            loss = training_loss(self.network, lr, hr, flow, covered, self.recipe)
+            loss = self._loss(*tensors)
         loss.backward()
         gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
-        flat = torch.cat([loss.detach()[None], *(gradient.flatten() for gradient in gradients)])
-        if dist.is_initialized():
-            dist.all_reduce(flat.div_(dist.get_world_size()))
-            for gradient, mean in zip(gradients, flat[1:].split([g.numel() for g in gradients]), strict=True):
-                gradient.copy_(mean.view(gradient.shape))
-        if not flat.square().sum().isfinite():
+        if not torch.nn.utils.get_total_norm([loss.detach(), *gradients]).isfinite():
             raise CheckError(
                 f"The loss or its gradient is not finite at step {self.step + 1}. The last good checkpoint is kept: "
                 "fine-tune it into a new folder with a lower --learning-rate."
@@ -67,7 +67,7 @@ class State:
         with torch.no_grad():  # the average forgets quickly at first, or a short run would stay at its start
             share = max(1 - EMA, min(50 / self.step, 1))
             torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), share)
-        return float(flat[0])
+        return float(loss.detach())
 
     def save(self, path: Path) -> None:
         tensors: dict[str, Tensor] = {}
@@ -78,29 +78,11 @@ class State:
                 tensors |= {f"optimizer{i}/{index}/{name}": tensor for name, tensor in state.items()}
         write_tensors(path, tensors, records.dump("training-state", {"step": self.step, "settings": self.settings}))
 
-    def restore(self, path: Path) -> None:
-        """Go on from the first process's file, if it has one: other machines need not share its disk."""
-        first = not dist.is_initialized() or dist.get_rank() == 0
-        stored = [read_tensors(path) if first and path.exists() else None]
-        if dist.is_initialized():
-            dist.broadcast_object_list(stored)
-        if stored[0] is None:
-            return
-        tensors, record = stored[0]
-
+    def restore(self, step: int, tensors: dict[str, Tensor]) -> None:
         def under(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): t.clone() for name, t in tensors.items() if name.startswith(prefix)}
 
-        with records.parse("training-state", record, path) as fields:
-            # As objects, so that a field which an older file lacks takes its default.
-            theirs = fields["settings"] | {"config": config_from(fields["settings"]["config"])}
-            ours = self.settings | {"config": self.network.config}
-            if changed := [name for name, value in theirs.items() if ours[name] != value]:
-                raise DiffssrError(
-                    f"{path.parent} holds a run with other settings ({', '.join(changed)}). "
-                    "Repeat its command to resume it, or choose another folder."
-                )
-            self.step = fields["step"]
+        self.step = step
         self.network.load_state_dict(under("network/"))
         self.average.load_state_dict(under("average/"))
         for i, optimizer in enumerate(self.optimizers):

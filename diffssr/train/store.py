@@ -1,13 +1,14 @@
-"""The training pairs, decoded once to raw files. Crops are read from disk, so memory does not grow with the set."""
+"""The training pairs, decoded once to plain files. Crops are read from disk, so memory does not grow with the set."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,26 +18,32 @@ from numpy.typing import NDArray
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import atomic_write
 from diffssr.core.pair import Size, StereoPair
+from diffssr.core.progress import progress
 from diffssr.data.disparity import disparity
+from diffssr.data.footage import Footage
 from diffssr.data.resize import resize, resize_pair
+from diffssr.rig.geometry import Rig
+from diffssr.rig.grids import raw_geometry
+from diffssr.train.raw import RawViews
 
 CELL = 16  # of the texture map, in pixels
 PIXEL = np.dtype([("rgb", np.uint8, 3), ("disparity", np.float16)])
-HELD_OUT_EVERY, MAX_HELD_OUT, HELD_OUT_SIZE = 20, 8, Size(640, 448)
+HELD_OUT_EVERY, MAX_HELD_OUT = 20, 8
 
 
 @dataclass(frozen=True)
 class Scene:
-    """One pair at one scale."""
+    """One rectified pair at one scale."""
 
     name: str
     stem: Path
     size: Size
     texture: float
+    raw: RawViews | None
 
     def pixels(self) -> NDArray[np.void]:
         """[2, H, W] of PIXEL, mapped and not read."""
-        return np.asarray(np.memmap(self.stem.with_suffix(".raw"), PIXEL, "r", shape=(2, *self.size[::-1])))
+        return np.asarray(np.memmap(self.stem.with_suffix(".pixels"), PIXEL, "r", shape=(2, *self.size[::-1])))
 
     def textured_point(self, rng: np.random.Generator) -> tuple[int, int]:
         """A random (x, y), likelier where a shrink loses more."""
@@ -51,40 +58,55 @@ class Store:
     held_out: list[Scene]
     digest: str  # of the pixels, so that a resumed run knows its data
 
-    def held_out_pairs(self) -> Iterator[tuple[str, StereoPair]]:
-        for source in self.held_out:
-            w, h = (min(have // 4 * 4, most) for have, most in zip(source.size, HELD_OUT_SIZE, strict=True))
-            pair = StereoPair(*source.pixels()["rgb"])
-            yield source.name, pair.crop((source.size.width - w) // 2, (source.size.height - h) // 2, w, h)
 
-
-def prepare(
-    folder: Path, key: str, pairs: Iterable[tuple[str, StereoPair]], scales: tuple[float, ...], smallest: Size
-) -> Store:
-    """Fill `folder` from `pairs`, unless it was already filled under this `key`."""
-    index = folder / "index.json"
+def prepare(folder: Path, footage: Footage, scales: tuple[float, ...], smallest: Size, *, raw: bool) -> Store:
+    """Fill `folder` from `footage`, unless it already holds all of it. `raw` keeps a rig's raw views as well."""
+    stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in footage.paths()]
+    # A rig need not come from a file, and a bag has several topics: the first pair vouches for how all are read.
+    first = [hashlib.sha256(pair.stacked()).hexdigest() for _, pair in islice(footage, 1)]
+    key, index = repr((stamps, first, scales, smallest, raw)), folder / "index.json"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):  # the processes of one machine share the store
-        if not index.exists() or json.loads(index.read_text())["key"] != key:
+        if (stored := _intact(index, key)) is None:
+            footage.check()
             shutil.rmtree(folder, ignore_errors=True)
             with atomic_write(index) as draft:
-                draft.write_text(json.dumps({"key": key, **_fill(folder, pairs, scales, smallest)}))
-        stored = json.loads(index.read_text())
-    sources = [
-        Scene(name, folder / str(i), Size(*size), texture) for i, (name, size, texture) in enumerate(stored["sources"])
-    ]
+                stored = {"key": key, **_fill(folder, footage, scales, smallest, raw), "bytes": _sizes(folder)}
+                draft.write_text(json.dumps(stored))
+    scenes = []
+    for i, (name, size, texture, recorded) in enumerate(stored["scenes"]):
+        geometry = _geometry(footage, Size(*recorded), Size(*size)) if raw else None
+        views = RawViews(folder / f"{i}.raw", geometry[1], geometry[0]) if geometry else None
+        scenes.append(Scene(name, folder / str(i), Size(*size), texture, views))
     # Every twentieth pair is held out, from the second on, so that a lone pair still trains.
-    names = list(dict.fromkeys(source.name for source in sources))[1::HELD_OUT_EVERY][:MAX_HELD_OUT]
-    held_out = [next(source for source in sources if source.name == name) for name in names]
-    return Store([source for source in sources if source.name not in names], held_out, stored["digest"])
+    names = list(dict.fromkeys(scene.name for scene in scenes))[1::HELD_OUT_EVERY][:MAX_HELD_OUT]
+    held_out = [next(scene for scene in scenes if scene.name == name) for name in names]
+    return Store([scene for scene in scenes if scene.name not in names], held_out, stored["digest"])
 
 
-def _fill(
-    folder: Path, pairs: Iterable[tuple[str, StereoPair]], scales: tuple[float, ...], smallest: Size
-) -> dict[str, object]:
-    sources: list[tuple[str, Size, float]] = []
+def _intact(index: Path, key: str) -> Any:
+    """The index, if it is of this data and none of its files is cut or gone."""
+    try:
+        stored = json.loads(index.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return stored if stored["key"] == key and stored["bytes"] == _sizes(index.parent) else None
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in folder.glob("[0-9]*")}
+
+
+def _geometry(footage: Footage, recorded: Size, size: Size) -> tuple[Rig, Size] | None:
+    """Of a scene whose rectified views were scaled to `size`."""
+    return raw_geometry(footage.rectifier.framed(resize=size), recorded)
+
+
+def _fill(folder: Path, footage: Footage, scales: tuple[float, ...], smallest: Size, raw: bool) -> dict[str, object]:
+    scenes: list[tuple[str, Size, float, Size]] = []
     digest = hashlib.sha256()
-    for name, pair in pairs:
+    for name, recorded in progress(footage.recorded(), "preparing", "pair", len(footage.files) or None):
+        pair = footage.rectifier(recorded, interpolation=cv2.INTER_LANCZOS4 if raw else cv2.INTER_LINEAR)
         if pair.size.width < smallest.width or pair.size.height < smallest.height:
             raise DiffssrError(
                 f"{name} is {pair.size}, and a training patch takes {smallest}. Remove it, or give a smaller --patch."
@@ -93,9 +115,15 @@ def _fill(
         for scale in scales:
             size = Size(round(pair.size.width * scale), round(pair.size.height * scale))
             if size.width >= smallest.width and size.height >= smallest.height:
-                scaled = pair if scale == 1 else resize_pair(pair, size)
-                sources.append((name, size, _write(folder / str(len(sources)), scaled)))
-    return {"sources": sources, "digest": digest.hexdigest()}
+                stem = folder / str(len(scenes))
+                scenes.append((name, size, _write(stem, _resized(pair, size)), recorded.size))
+                if raw and (geometry := _geometry(footage, recorded.size, size)):
+                    _resized(recorded, geometry[1]).stacked().tofile(stem.with_suffix(".raw"))
+    return {"scenes": scenes, "digest": digest.hexdigest()}
+
+
+def _resized(pair: StereoPair, size: Size) -> StereoPair:
+    return pair if size == pair.size else resize_pair(pair, size)
 
 
 def _write(stem: Path, pair: StereoPair) -> float:
@@ -104,7 +132,7 @@ def _write(stem: Path, pair: StereoPair) -> float:
     pixels["rgb"] = pair.stacked()
     mirrored = StereoPair(pair.right[:, ::-1], pair.left[:, ::-1])
     pixels["disparity"] = disparity(pair, w / 4), disparity(mirrored, w / 4)[:, ::-1]
-    pixels.tofile(stem.with_suffix(".raw"))
+    pixels.tofile(stem.with_suffix(".pixels"))
 
     lost = cv2.absdiff(pair.left, resize(resize(pair.left, Size(w // 2, h // 2)), pair.size)).mean(-1)
     texture = cv2.resize(lost, (-(-w // CELL), -(-h // CELL)), interpolation=cv2.INTER_AREA) + 0.01

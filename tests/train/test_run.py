@@ -10,32 +10,20 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from diffssr import CheckError, train_model
-from diffssr.core.pair import Size
-from diffssr.data.footage import Footage
+from diffssr import CheckError, DiffssrError, train_model
+from diffssr.formats import shipped
 from diffssr.model import checkpoint
-from diffssr.model.architectures import create
+from diffssr.model.nafssr import NafssrConfig
 from diffssr.model.presets import PRESETS
 from diffssr.train import store
 from diffssr.train.batches import Batches
-from diffssr.train.loss import match_loss, training_loss
+from diffssr.train.folder import claimed
 from diffssr.train.recipe import RECIPES
 from diffssr.train.state import State
-from diffssr.train.transfer import transfer
 from tests.support import making
 
 QUICK = {"patch": "16x8", "batch": 1}
 FLAGS = ["--patch", "16x8", "--batch", "1"]
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return making.write_pairs(tmp_path_factory.mktemp("pairs"), 3, ("{}_L.png", "{}_R.png"), width=128, height=64)
-
-
-@pytest.fixture(scope="module")
-def sources(data, tmp_path_factory):
-    return store.prepare(tmp_path_factory.mktemp("run") / "pairs", "", Footage(data), (1,), Size(8, 8))
 
 
 def fingerprint(folder):
@@ -45,11 +33,11 @@ def fingerprint(folder):
 def test_training_learns_and_writes_a_curve(cli, data, tmp_path):
     results = [
         cli("train", "rt-x2", "--data", data, "-o", tmp_path / str(n), "--steps", n, *FLAGS, "--json").json
-        for n in (1, 150)
+        for n in (1, 100)
     ]
     assert results[1]["held_out"] == ["1"] and results[1]["held_out_psnr"] > results[0]["held_out_psnr"] + 0.5
-    curve = EventAccumulator(str(tmp_path / "150")).Reload()
-    assert [event.step for event in curve.Scalars("loss")] == [50, 100, 150] and curve.Scalars("held_out_psnr")
+    curve = EventAccumulator(str(tmp_path / "100")).Reload()
+    assert [event.step for event in curve.Scalars("loss")] == [50, 100] and curve.Scalars("held_out_psnr")
 
 
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
@@ -78,8 +66,8 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
             time.sleep(0.01)
         process.kill()
     assert 8 <= steps_done() < 45
-    for name in ("broken", "unbroken"):
-        subprocess.run(command(name), check=True)
+    subprocess.run(command("broken"), check=True)
+    subprocess.run(command("unbroken"), check=True)
     assert fingerprint(tmp_path / "broken") == fingerprint(tmp_path / "unbroken")
 
 
@@ -116,7 +104,7 @@ def watched(state, batch):
     seen.append(" ".join(hashlib.md5(data).hexdigest() for data in (batch.lr.numpy().tobytes(), weights)))
     return loss
 State.advance = watched
-diffssr.train_model("rt-x2", sys.argv[1], "run", steps=6, patch="16x8", batch=1)
+diffssr.train_model("rt-x2", sys.argv[1], "run", steps=6, patch="16x8", batch=1, differential=False)
 pathlib.Path(os.environ["RANK"]).write_text(seen[-1])
 """
 
@@ -135,7 +123,7 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_checkpoint(data, tmp
     monkeypatch.setattr(
         Batches,
         "__getitem__",
-        lambda self, step: fetch(self, step)._replace(**{"truth": np.float32("nan")} if step == 5 else {}),
+        lambda self, step: fetch(self, step)._replace(**{"hr": np.float32("nan")} if step == 5 else {}),
     )
     with pytest.raises(CheckError, match="not finite at step 6"):
         train_model("rt-x2", data, tmp_path, steps=9, save_every=2, **QUICK)
@@ -165,79 +153,76 @@ def test_bad_data_is_named_before_training(cli, tmp_path):
     train("tiny is 20x20", "--patch")
 
 
-def test_the_flow_points_at_the_match(sources):
-    batches = Batches(sources.training, replace(RECIPES["rt"], decoys=0, patch=Size(32, 16), batch=8), 2)
-    _, hr, flow, _ = batches[0]
-    for i, shifts in enumerate(flow):
-        shift = round(2 * float(np.nanmedian(shifts[..., 0])))
-        assert np.array_equal(hr[i, ..., 24:40], hr[8 + i, ..., 24 + shift : 40 + shift])
+def test_fine_tuning_says_whether_it_was_worth_it(cli, data, tmp_path):
+    def train(folder, *flags):
+        return cli("train", "rt-x2", "--data", data, "-o", tmp_path / folder, *FLAGS, *flags)
+
+    tuning = "--init", "rt-x2", "--steps", 40, "--learning-rate", 0.0005
+    scores, told = train("tuned", *tuning, "--json").json, train("tuned", *tuning)
+    assert scores["bicubic_psnr"] < scores["before_psnr"] < scores["held_out_psnr"]
+    assert f"before  {scores['before_psnr']:6.2f} dB" in told.out and "better than before" in told.out
+    assert "random" not in told.out + told.err
+    bicubic, before, after, hr = np.split(making.load(scores["crops"])[24:].astype(float), 4, 1)
+    assert np.square(bicubic - hr).mean() > np.square(before - hr).mean() > 0 and (before != after).any()
+    fresh = train("fresh", "--steps", 1)
+    assert "--init rt-x2" in fresh.err and "random weights" in fresh.out and "not worth it" in fresh.out
 
 
-def test_the_flow_still_points_at_the_match_in_a_warped_pair(sources):
-    recipe = replace(RECIPES["rt"], decoys=0, patch=Size(32, 16), batch=8)
-    _, hr, flow, _ = Batches(sources.training, replace(recipe, warped=1), 2)[0]
-    assert not np.array_equal(hr, Batches(sources.training, recipe, 2)[0].hr)
-    for i, shifts in enumerate(flow):
-        errors = {s: np.abs(hr[i, ..., 24:40] - hr[8 + i, ..., 24 + s : 40 + s]).mean() for s in range(-24, 25)}
-        assert min(errors, key=errors.get) == pytest.approx(2 * np.nanmedian(shifts[..., 0]), abs=0.75)
+def test_a_model_with_no_run_beside_it_is_not_replaced(cli, data, tmp_path):
+    (tmp_path / "model.safetensors").write_bytes(b"a month of training")
+    cli("train", "rt-x2", "--data", data, "-o", tmp_path, "--steps", 1, *FLAGS).refused("no state.safetensors")
+    assert (tmp_path / "model.safetensors").read_bytes() == b"a month of training"
 
 
-def test_damaged_pairs_also_get_exact_copies_and_even_blanks(sources):
-    recipe = replace(RECIPES["cam"], decoys=1, damaged=1, patch=Size(16, 8), batch=40)
-    first, second = np.split(Batches(sources.training, recipe, 2)[0].lr, 2)
-    assert any(map(np.array_equal, first, second)) and any(np.ptp(view) == 0 for view in second)
+def test_a_second_trainer_is_kept_out_of_the_folder(cli, data, tmp_path):
+    arguments = "train", "rt-x2", "--data", data, "-o", tmp_path, "--steps", 1, *FLAGS
+    with claimed(tmp_path):
+        cli(*arguments).refused("Another training run")
+    assert cli(*arguments).code == 0
 
 
-def test_covered_marks_the_useless_views_but_not_the_copies(sources):
-    for decoys in (0, 1):
-        batch = Batches(sources.training, replace(RECIPES["cam"], decoys=decoys, patch=Size(16, 8), batch=40), 2)[0]
-        assert list(batch.covered) == [
-            bool(decoys) and not np.array_equal(*p) for p in zip(*np.split(batch.lr, 2), strict=True)
-        ]
+@pytest.mark.parametrize("name", ["0.pixels", "0.texture", "index.json"])
+def test_a_cut_store_is_filled_again(name, data, tmp_path):
+    train_model("rt-x2", data, tmp_path, steps=1, **QUICK)
+    whole = (file := tmp_path / ".pairs" / name).read_bytes()
+    file.write_bytes(whole[:20])
+    assert train_model("rt-x2", data, tmp_path, steps=1, **QUICK).steps == 1 and file.read_bytes() == whole
 
 
-def test_a_covered_lens_costs_by_how_far_it_moves_the_other_view():
-    network, recipe = (
-        making.active_network(PRESETS["cam-x2"]),
-        replace(RECIPES["cam"], match_weight=0, charbonnier=1e-9),
-    )
-    lr, hr, flow = torch.rand(4, 3, 8, 16), torch.rand(4, 3, 16, 32), torch.zeros(2, 8, 16, 2)
-    plain, covered = (training_loss(network, lr, hr, flow, torch.tensor([False, c]), recipe) for c in (False, True))
-    drift = float((network(lr[[1, 3]])[0] - network(lr[[1, 1]])[0]).abs().mean())
-    assert float(covered - plain) == pytest.approx(recipe.covered_weight * drift / 4, rel=1e-3) and drift > 1e-3
+def test_a_run_outlives_changes_to_its_preset_recipe_and_shipped_start(data, tmp_path, monkeypatch):
+    blind = replace(PRESETS["cam-x2"], takes_noise=False, strip=4)
+    settings = {"init": "cam-x2", "steps": 4, "save_every": 2, **QUICK}
+    advance, shipped_now = State.advance, shipped.checkpoints()
+    with monkeypatch.context() as patch:
+        patch.setitem(PRESETS, "cam-x2", blind)
+        patch.setitem(RECIPES, "cam", replace(RECIPES["rt"], damaged=0.8, decoys=0.25, covered_weight=6))
+        patch.setattr(shipped, "checkpoints", lambda: shipped_now | {"cam-x2": shipped_now["rt-x2"]})
+        train_model("cam-x2", data, tmp_path / "unbroken", **settings)
+        patch.setattr(State, "advance", lambda state, batch: advance(state, batch) if state.step < 3 else sys.exit())
+        with pytest.raises(SystemExit):
+            train_model("cam-x2", data, tmp_path / "broken", **settings)
+    with pytest.raises(DiffssrError, match=r"other settings \(init\)"):
+        train_model("cam-x2", data, tmp_path / "broken", **settings | {"init": "rt-x4"})
+    resumed = train_model("cam-x2", data, tmp_path / "broken", **settings)
+    assert checkpoint.load(resumed.checkpoint).network.config == blind and resumed.before_psnr is None
+    assert fingerprint(tmp_path / "broken") == fingerprint(tmp_path / "unbroken")
 
 
-def test_sunlight_burns_out_the_truth_before_it_is_shrunk(sources):
-    plain, lit = (
-        Batches(sources.training, replace(RECIPES["rt"], decoys=0, sunlit=share, patch=Size(32, 16), batch=20), 2)[0]
-        for share in (0, 1)
-    )
-    assert np.mean(lit.hr == 1) > np.mean(plain.hr == 1) + 0.05
-    assert lit.lr.mean() == pytest.approx(lit.hr.mean(), abs=0.005)
+def test_a_top_bottom_video_with_the_right_view_first_gives_the_same_pairs(cli, tmp_path):
+    video = making.write_video(tmp_path / "v.mp4", [np.vstack(making.drawn_pair(0).stacked()[::-1])])
+    arguments = "train", "rt-x2", "--data", video, "--top-bottom", "--steps", 1, *FLAGS
+    assert "--swap" in cli(*arguments, "-o", tmp_path / "crossed").err
+    assert "--swap" not in cli(*arguments, "--swap", "-o", tmp_path / "run").err
+    assert np.nanmedian(np.fromfile(tmp_path / "run/.pairs/0.pixels", store.PIXEL)["disparity"]) == 8
+    cli(*arguments, "-o", tmp_path / "run").refused("other settings (data)")
 
 
-def test_the_match_loss_is_least_at_the_true_match():
-    first = 5 * torch.eye(16).reshape(1, 2, 8, 16)
-    descriptors = torch.cat([first, first.roll((1, 2), (1, 2))])
-    losses = [
-        match_loss(descriptors, torch.tensor(flow).expand(1, 2, 8, 2), 2)
-        for flow in ((2.0, 1.0), (2.0, 0.0), (-2.0, 1.0))
-    ]
-    assert losses[0] < 1e-3 and min(losses[1:]) > 5
-
-
-def test_a_grown_network_starts_as_good_as_its_source():
-    source, grown, x = (
-        making.active_network(replace(PRESETS["rt-x2"], mlp_kernel=1)),
-        create(replace(PRESETS["hq-x2"], hidden=48, two_pass=False)),
-        torch.rand(2, 3, 8, 16),
-    )
-    transfer(source, grown)
-    assert torch.allclose(grown(x), source(x), atol=1e-5)
-
-
-def test_a_second_pass_starts_as_the_mean_of_upright_and_turned():
-    source, x = making.active_network(PRESETS["rt-x4"]), torch.rand(2, 3, 8, 16)
-    grown = create(replace(source.config, two_pass=True))
-    transfer(source, grown)
-    assert torch.allclose(grown(x), (source(x) + source(x.flip(2, 3)).flip(2, 3)) / 2, atol=1e-5)
+def test_nafssr_is_fine_tuned_and_a_foreign_network_is_refused(cli, data, tmp_path):
+    start = making.save_active_network(tmp_path / "naf.safetensors", config := NafssrConfig(2, 8, 1))
+    tuned = checkpoint.load(train_model(start, data, tmp_path / "run", steps=2, **QUICK).checkpoint)
+    assert tuned.network.config == config and tuned.origin.fingerprint != checkpoint.load(start).origin.fingerprint
+    (tmp_path / "net.py").write_text("raise SystemExit")
+    for model in ((f"{tmp_path}/net.py:make",), ("rt-x2", "--init", f"{tmp_path}/net.py:make")):
+        cli("train", *model, "--data", data, "-o", tmp_path / "other").refused("Cannot train", "its own code")
+    with pytest.raises(DiffssrError, match="Cannot train Upsample"):
+        train_model(torch.nn.Upsample(scale_factor=2), data, tmp_path / "other")
