@@ -1,0 +1,165 @@
+"""What users do with the frames: match them, read tags, fit corners, and look at them. Every input passes a rig.
+
+python -m tests.benchmarks.downstream PAIRS EUROC [MODEL ...]
+
+PAIRS is a folder of sharp rectified pairs. EUROC holds cam0 and cam1 of a still camera that sees EuRoC's checkerboard.
+"""
+
+import sys
+from functools import partial
+from itertools import combinations, product
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from diffssr import Rectifier, load_runner
+from diffssr.core.pair import Size, StereoPair
+from diffssr.data.disparity import disparity
+from diffssr.data.footage import Footage
+from tests.benchmarks.downstream_camera import SHEET, TAGS, SimulatedCamera, tag_sheet
+
+CROP, BORDER = Size(640, 256), 16  # of each scene, in output pixels
+TAG_SIDES, READ = range(10, 23), 0.9
+BOARD = (6, 7)
+FAINT = 4  # levels of fine detail, as a root mean square
+MASKS = list(product((1, 1.5, 2.5), (0.5, 1, 2, 4)))  # an unsharp mask's sigma in output pixels, and its amount
+
+
+def original(rig):
+    """Each method takes a rig, and gives a function from raw pairs to rectified ones."""
+    return partial(rig, interpolation=cv2.INTER_LANCZOS4)
+
+
+def upscaled(model, rig):
+    return load_runner(model, rig=rig)
+
+
+def sharpened(mask, rig):
+    bicubic = upscaled("bicubic-x2", rig)
+    return lambda pair: unsharp(bicubic(pair), *mask)
+
+
+def unsharp(pair, sigma, amount):
+    return StereoPair(
+        *(cv2.addWeighted(v, 1 + amount, cv2.GaussianBlur(v, (0, 0), sigma), -amount, 0) for v in pair.stacked())
+    )
+
+
+def middle(pair):
+    width, height = (min(have // 4 * 4, most) for have, most in zip(pair.size, CROP, strict=True))
+    return pair.crop((pair.size.width - width) // 2, (pair.size.height - height) // 2, width, height)
+
+
+def disparity_errors(method, scenes):
+    """For each scene, SGBM's distance from SGBM on the scene itself, in output pixels. NaN where it finds no match."""
+    errors = []
+    for seed, scene in enumerate(scenes):
+        camera, most = SimulatedCamera(Size(scene.size.width // 2, scene.size.height // 2)), scene.size.width / 4
+        pair = method(camera.rig)(camera.shoot(scene, np.random.default_rng(seed)))
+        zoom = scene.size.width / pair.size.width
+        found = zoom * cv2.resize(disparity(pair, most / zoom), scene.size, interpolation=cv2.INTER_NEAREST)
+        found, expected = (d[BORDER:-BORDER, BORDER:-BORDER] for d in (found, disparity(scene, most)))
+        errors.append(np.abs(found - expected)[np.isfinite(expected)])
+    return np.concatenate(errors)
+
+
+def flicker(method, scene):
+    """A pixel's standard deviation over time, in levels, as a root mean square."""
+    camera, rng = SimulatedCamera(Size(scene.size.width // 2, scene.size.height // 2)), np.random.default_rng(0)
+    run = method(camera.rig)
+    frames = [run(camera.shoot(scene, rng)).stacked() for _ in range(5)]
+    return np.sqrt(np.var(frames, 0, ddof=1).mean())
+
+
+def tag_shots(seed):
+    camera, rng = SimulatedCamera(SHEET), np.random.default_rng(seed)
+    sheets = [tag_sheet(side, rng) for side in TAG_SIDES]
+    return camera.rig, [(camera.shoot(scene, rng), numbers) for scene, numbers in sheets]
+
+
+def share_read(pair, numbers):
+    parameters = cv2.aruco.DetectorParameters()
+    parameters.cornerRefinementMethod = cv2.aruco.CORNER_REFINE_SUBPIX
+    found = (cv2.aruco.ArucoDetector(TAGS, parameters).detectMarkers(view)[1] for view in pair.stacked())
+    return np.mean([0 if ids is None else len(numbers & set(ids.ravel())) for ids in found]) / len(numbers)
+
+
+def smallest_tag(method, rig, shots):
+    """The side, in the camera's pixels, from which nine tags in ten are read. Infinite if there is none."""
+    run = method(rig)
+    shares = np.sort([share_read(run(pair), numbers) for pair, numbers in shots])  # sorting evens out luck
+    return np.interp(READ, shares + 1e-9 * np.arange(len(shares)), TAG_SIDES, right=np.inf)
+
+
+def tuned_mask():
+    """The mask that reads the most tags, on other sheets than those that are scored."""
+    rig, shots = tag_shots(seed=1)
+    bicubic = upscaled("bicubic-x2", rig)
+    pairs = [(bicubic(pair), numbers) for pair, numbers in shots[::2]]
+    return max(MASKS, key=lambda mask: sum(share_read(unsharp(pair, *mask), numbers) for pair, numbers in pairs))
+
+
+def board_residual(pairs, width):
+    """How far the corners lie from the best homography, in the pixels of a camera of that width: an RMS."""
+    squares, grid = [], np.float32(list(np.ndindex(BOARD[::-1])))
+    for view in (view[..., 1].copy() for pair in pairs for view in pair.stacked()):
+        zoom = view.shape[1] // width
+        found, corners = cv2.findChessboardCorners(view, BOARD)
+        assert found, "the checkerboard was not found"
+        stop = cv2.TERM_CRITERIA_EPS + cv2.TERM_CRITERIA_COUNT, 100, 1e-4
+        corners = cv2.cornerSubPix(view, corners, (4 * zoom,) * 2, (-1, -1), stop).reshape(-1, 2) / zoom
+        fitted = cv2.perspectiveTransform(grid[None], cv2.findHomography(grid, corners)[0])[0]
+        squares.append(np.square(fitted - corners).sum(1))
+    return np.sqrt(np.mean(squares))
+
+
+def texture_kept(pairs, bicubic):
+    """Fine detail that frames share, and so is no noise, where it is faint: its amplitude, as a share of bicubic's."""
+
+    def detail(pair):
+        views = (
+            cv2.resize(np.float32(v[..., 1]), bicubic[0].size, interpolation=cv2.INTER_LANCZOS4) for v in pair.stacked()
+        )
+        return np.vstack([view - cv2.GaussianBlur(view, (0, 0), 2) for view in views])
+
+    ours, theirs = ([detail(pair) for pair in frames] for frames in (pairs, bicubic))
+    faint = cv2.dilate(cv2.blur(np.mean(theirs, 0) ** 2, (15, 15)), np.ones((15, 15))) < FAINT**2
+    ours, theirs = (sum((a * b)[faint].mean() for a, b in combinations(frames, 2)) for frames in (ours, theirs))
+    return np.sqrt(ours / theirs)
+
+
+def real_frames(method, euroc):
+    """The frames through a method that has already seen one of them, as on a stream that is under way."""
+    run = method(Rectifier([euroc / eye / "sensor.yaml" for eye in ("cam0", "cam1")]))
+    raw = [pair for _, pair in Footage(euroc).select(lambda i: i < 3)]
+    return [run(pair) for pair in raw[-1:] + raw][1:]
+
+
+def main(pairs, euroc, *models):
+    scenes, euroc, mask = [middle(pair) for _, pair in Footage(pairs)], Path(euroc), tuned_mask()
+    methods = {
+        "The original pair": original,
+        "Bicubic": partial(upscaled, "bicubic-x2"),
+        "Bicubic, unsharp mask (sigma {}, amount {})".format(*mask): partial(sharpened, mask),
+    } | {f"`{model}`": partial(upscaled, model) for model in models or ("rt-x2", "cam-x2")}
+    errors = {name: disparity_errors(method, scenes) for name, method in methods.items()}
+    matched = np.isfinite(sum(errors.values()))
+    bicubic, tags = real_frames(methods["Bicubic"], euroc), tag_shots(seed=0)
+    print("| Input | Disparity error, px | Over 1 px or missing | Smallest tag, px | Checkerboard, px | Faint texture | Flicker, levels |")  # noqa: E501 # fmt: skip
+    print("|---" * 7 + "|")
+    for name, method in methods.items():
+        frames = real_frames(method, euroc)
+        cells = (
+            f"{errors[name][matched].mean():.2f}",
+            f"{np.mean(~(errors[name] <= 1)):.1%}",
+            f"{smallest_tag(method, *tags):.1f}",
+            f"{board_residual(frames, bicubic[0].size.width // 2):.3f}",
+            f"{texture_kept(frames, bicubic):.2f}",
+            f"{flicker(method, scenes[0]):.2f}",
+        )
+        print("|", " | ".join((name, *cells)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
