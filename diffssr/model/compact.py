@@ -18,7 +18,7 @@ from diffssr.model.rows import Rows
 INPUT_MEAN, INPUT_GAIN, DETAIL_GAIN = 0.44, 4.0, 0.1
 PATCH = 2
 EPS = 1e-5
-NOISE_GAIN = 1 / 8
+NOISE_GAIN = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,9 @@ class CompactConfig(Config):
     strip: int = 2
     differential: bool = True  # False keeps the first map alone: plain window attention
     two_pass: bool = False  # also run the pair upside down through the same weights, and average the two
-    takes_noise: bool = False  # the noise level is a fourth input plane
+    takes_noise: bool = False  # the noise level shifts the first convolution's bias
     max_disparity: int | None = None  # how far each pixel of a wide picture is sure to look for its match
+    stem: bool = False  # the head and the first block are two convolutions, not three, for half their traffic
 
     def __post_init__(self) -> None:
         self.check(
@@ -44,6 +45,8 @@ class CompactConfig(Config):
             raise DiffssrError(
                 "A compact network's channels are a multiple of 8, its window is even, and its MLP's kernel is 1 or 3."
             )
+        if self.stem and (self.stages[0] < 1 or self.hidden < 8):
+            raise DiffssrError("A stem stands for a first residual block, of 8 hidden channels or more.")
 
 
 def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
@@ -57,6 +60,18 @@ class Residual(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.out(F.relu(self.conv(x)))
+
+
+class Stem(nn.Module):
+    """The rest of a first block whose first convolution is part of the head: two 3x3 in a row are one 5x5."""
+
+    def __init__(self, config: CompactConfig) -> None:
+        super().__init__()
+        self.mix = conv3x3(config.hidden, config.channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        features: Tensor = self.mix(F.relu(x))
+        return features
 
 
 class PatchDiffAttention(nn.Module):
@@ -170,8 +185,12 @@ class CompactNet(Network):
 
     def __init__(self, config: CompactConfig) -> None:
         super().__init__(config)
-        self.head = conv3x3(3 + config.takes_noise, config.channels)
+        self.head = nn.Conv2d(3, config.hidden, 5, padding=2) if config.stem else conv3x3(3, config.channels)
+        if config.takes_noise:
+            self.noise_shift = nn.Parameter(torch.zeros(self.head.out_channels))
         self.stages = nn.ModuleList(nn.Sequential(*(Residual(config) for _ in range(n))) for n in config.stages)
+        if config.stem:
+            self.stages[0].set_submodule("0", Stem(config))
         self.dcals = nn.ModuleList(CompactDCAL(config) for _ in config.stages[1:])
         self.exchanges = nn.ModuleList(Exchange(config.channels) for _ in self.dcals if config.two_pass)
         self.tail, self.upsampler = conv3x3(config.channels, 3 * config.scale**2), Upsampler(config.scale)
@@ -182,13 +201,14 @@ class CompactNet(Network):
     def forward(self, image: Tensor, rows: Rows | None = None, noise: Tensor | None = None) -> Tensor:
         h, w = image.shape[2:]
         x = windows.pad((image - INPUT_MEAN) * INPUT_GAIN, self.config.window)
-        if self.takes_noise:
-            level = x.new_zeros(1) if noise is None else noise.to(x.dtype) * NOISE_GAIN
-            x = torch.cat([x, level.view(-1, 1, 1, 1).expand_as(x[:, :1])], 1)
         rows = rows and rows.padded(*x.shape[2:])
         if self.config.two_pass:  # each view is followed by itself, turned by half a turn
             x, rows = torch.stack([x, x.flip(2, 3)], 1).flatten(0, 1), rows and rows.with_turned()
-        x = self.stages[0](self.head(x.contiguous(memory_format=torch.channels_last)))
+        x = self.head(x.contiguous(memory_format=torch.channels_last))
+        if self.takes_noise and noise is not None:  # as a fourth input plane, it would cost TensorRT 8% more traffic
+            levels = noise.repeat_interleave(2) if self.config.two_pass and len(noise) > 1 else noise
+            x = x + (levels.view(-1, 1, 1, 1) * NOISE_GAIN * self.noise_shift.view(-1, 1, 1)).to(x.dtype)
+        x = self.stages[0](x)
         for i, (dcal, stage) in enumerate(zip(self.dcals, self.stages[1:], strict=True)):
             x = stage(dcal(self.exchanges[i](x) if self.config.two_pass else x, rows))
         x = self.tail(x)

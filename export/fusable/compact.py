@@ -68,9 +68,10 @@ class FusableCorrelationSSCAM(nn.Module):
         q, v = self.descriptor(x), x.permute(0, 2, 3, 1)
         if rows:
             q, v = rows.rectify(q), rows.rectify(v)
-        other = (torch.arange(len(x)) + len(x) // 2) % len(x)
-        k, v = q.index_select(0, other), v.index_select(0, other)
-        matched = windows.in_blocks(self._attend, q, k, v, self.max_disparity)
+        # One attention for each eye: then a view's descriptors are written once, as its queries and the other's keys.
+        (left, right), values = q.chunk(2), v.chunk(2)
+        eyes = (left, right, values[1]), (right, left, values[0])
+        matched = torch.cat([windows.in_blocks(self._attend, *eye, self.max_disparity) for eye in eyes])
         return (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
 
     def _attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:

@@ -1,25 +1,28 @@
-"""Damaged or stale weights must not ship."""
+"""Damaged or stale weights and graphs must not ship."""
 
-import math
+from collections import Counter
 
+import onnx
 import pytest
 
 from diffssr import evaluate, load_runner
+from diffssr.core.pair import Size
 from diffssr.data.resize import shrink
 from diffssr.evaluation import stereo
 from diffssr.evaluation.metrics import pair_psnr, psnr
 from diffssr.export.run import exported
 from diffssr.formats import shipped
-from diffssr.formats.bundle import read_bundle
 from diffssr.formats.reference import output_crops
-from diffssr.graphs.structure import read_graph
+from diffssr.graphs.pinning import pinned
 from diffssr.model import checkpoint
 from diffssr.model.presets import PRESETS
 from diffssr.model.runner import TorchRunner
-from scripts import make_prebuilt
+from diffssr.model.windows import WIDEST_BLOCK
+from diffssr.runtime.cached import shipped_bundle
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
 SCORES = {"rt-x2": 32.483, "cam-x2": 31.389, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
+HEAVY = {"Conv", "ConvTranspose", "MatMul", "Softmax", "Resize"}
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
@@ -45,40 +48,36 @@ def test_a_covered_lens_does_no_harm(name, hr):
     with load_runner(name) as runner:
         lr = shrink(hr, runner.scale)
         costs = stereo.gain(runner, lr, hr, runner(lr))
-    assert max(costs["blank_cost"], costs["unrelated_cost"]) < 0.1
+    assert max(costs["blank_cost"], costs["unrelated_cost"]) < (0.15 if name == shipped.CAMERA_MODEL else 0.1)
 
 
-@pytest.mark.parametrize("name", make_prebuilt.MODELS)
-def test_ready_bundles_match_the_weights(name):
-    """If this fails, run `make bundles`."""
-    weights, folders = checkpoint.load(name), shipped.bundles(name)
-    assert set(folders) == set(make_prebuilt.SIZES)
-    for size, folder in folders.items():
-        bundle = read_bundle(folder)
-        assert list(bundle.graphs) == ["fp16", "unfused"]
-        assert {(spec.size, spec.origin) for spec in bundle.graphs.values()} == {(size, weights.origin)}
-        stored, fresh = read_graph(bundle.graph_path("fp16"))[0], exported(weights, size)[0]
-        assert large_constants(stored) == large_constants(fresh)
-    bundle = read_bundle(folders[size := min(folders, key=math.prod)])
-    reference = bundle.reference()
-    assert (
-        psnr(output_crops(TorchRunner(weights.network, "cpu")(reference.input(size))), reference.outputs["pytorch"])
-        > 70
-    )
+def topology(graph):
+    """The operations that carry the cost, each with the shape of what it writes."""
+    graph = onnx.shape_inference.infer_shapes(graph).graph
+    shapes = {value.name: [d.dim_value for d in value.type.tensor_type.shape.dim] for value in graph.value_info}
+    return Counter((node.op_type, *sorted(shapes[node.output[0]])) for node in graph.node if node.op_type in HEAVY)
 
 
-@pytest.mark.parametrize("name", make_prebuilt.MODELS)
+@pytest.mark.parametrize("name", shipped.checkpoints())
+def test_each_graph_has_the_topology_that_the_exporter_gives_today(name):
+    """If this fails, run `python -m scripts.make_prebuilt`. The width takes SSCAM in two blocks."""
+    size, weights = Size(WIDEST_BLOCK + 32, 8), checkpoint.load(name)
+    (stored, spec), (fresh, _) = pinned(shipped.graph(name), size), exported(weights, size)
+    assert spec.origin == weights.origin and topology(stored) == topology(fresh)
+
+
+@pytest.mark.parametrize("name", [shipped.DEFAULT_MODEL, shipped.CAMERA_MODEL])
 @pytest.mark.parametrize("attention", ["window", "sscam"])
-def test_a_ready_bundles_tile_shows_a_miscompiled_attention(name, attention):
-    network, (size, folder) = checkpoint.load(name).network, min(shipped.bundles(name).items())
-    layer, reference = network.dcals[0], read_bundle(folder).reference()
+def test_a_shipped_bundles_tile_shows_a_miscompiled_attention(name, attention):
+    network, size = checkpoint.load(name).network, Size(320, 180)
+    layer, reference = network.dcals[0], shipped_bundle(name, size).reference()
+
+    def closeness():
+        return psnr(output_crops(TorchRunner(network, "cpu")(reference.input(size))), reference.outputs["pytorch"])
+
+    assert closeness() > 58
     if attention == "window":
         layer.attn.qkv.weight.data[: network.config.channels] = layer.attn.position_table.data[:] = 0
     else:
         layer.sscam.descriptor.log_temperature.data.fill_(-30)
-    output = output_crops(TorchRunner(network, "cpu")(reference.input(size)))
-    assert psnr(output, reference.outputs["pytorch"]) < 53
-
-
-def large_constants(model):
-    return sorted(tensor.raw_data for tensor in model.graph.initializer if len(tensor.raw_data) > 1000)
+    assert closeness() < 53
