@@ -1,7 +1,9 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 import safetensors.torch
 import torch
 
@@ -9,12 +11,16 @@ from diffssr import DiffssrError
 from diffssr.formats.graph import read_graph_spec
 from diffssr.model import checkpoint
 from diffssr.model.paper import PaperConfig
+from tests.support import equations
 from tests.support.making import files_in
 
 
 @pytest.fixture
-def authors_file(shared):
-    return shared / "reference" / "small_x4.safetensors"
+def authors_file(tmp_path):
+    state = equations.random_state(4, c=36, heads=3, window=8, layers=3)
+    buffers = {"mean": equations.MEAN.reshape(1, 3, 1, 1), "relative_position_index_SA": np.zeros((64, 64), int)}
+    safetensors.numpy.save_file(state | buffers, tmp_path / "authors.safetensors")
+    return tmp_path / "authors.safetensors"
 
 
 @pytest.mark.parametrize("key", [None, "params", "params_ema"])

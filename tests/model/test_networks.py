@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +13,8 @@ from diffssr.model.architectures import create
 from diffssr.model.compact import CompactConfig
 from diffssr.model.presets import PRESETS
 from diffssr.model.runner import TorchRunner
-from tests.support.making import SMALL_PAPER, active_network
+from tests.support import equations
+from tests.support.making import SMALL_PAPER, active_network, noise_pair
 
 TWO_PASS = CompactConfig(4, stages=(1, 1), two_pass=True)
 
@@ -28,6 +30,17 @@ def test_reference_checkpoints_match(shared, name):
     expected = np.load(shared / "reference" / f"{name}.npz")
     runner = TorchRunner(checkpoint.load(shared / "reference" / f"{name}.safetensors").network, "cpu")
     assert np.abs(runner.infer(to_float(expected["lr"])).transpose(0, 2, 3, 1) - expected["sr"]).max() < 1e-5
+    state = safetensors.numpy.load_file(shared / "reference" / f"{name}.safetensors")
+    assert np.abs(equations.upscale(state, expected["lr"] / 255) - expected["sr"]).max() < 1e-5
+
+
+@pytest.mark.parametrize(("scale", "strip", "size"), [(2, 4, (13, 10)), (4, 3, (12, 8)), (2, 5, (9, 4))])
+def test_paper_computes_its_equations(tmp_path, scale, strip, size):
+    state, views = equations.random_state(scale), noise_pair(*size).stacked()
+    safetensors.numpy.save_file(state, tmp_path / "net.safetensors")
+    runner = TorchRunner(checkpoint.load(tmp_path / "net.safetensors", strip).network, "cpu")
+    expected = equations.upscale(state, views / 255, strip)
+    assert np.abs(runner.infer(to_float(views)).transpose(0, 2, 3, 1) - expected).max() < 1e-4
 
 
 @given(st.integers(1, 40), st.integers(1, 16))
