@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from diffssr.core.errors import DiffssrError
+from diffssr.export.tidying import tidy
 from diffssr.formats.graph import INPUT, IR_VERSION, OPSET, OUTPUT, GraphSpec
 from diffssr.formats.inputs import NOISE
 from diffssr.model.network import Network
@@ -49,9 +50,10 @@ def traced(contract: nn.Module, spec: GraphSpec, *, free_size: bool = False) -> 
             contract, example, dynamic_shapes=_free_sides(spec) if free_size else None, strict=False
         )
         result = torch.onnx.export(
-            program, input_names=list(shapes), output_names=[OUTPUT], opset_version=OPSET, verbose=False
+            program, input_names=list(shapes), output_names=[OUTPUT], opset_version=OPSET, optimize=False, verbose=False
         )
-    assert result is not None
+        assert result is not None
+        tidy(result.model)
     _name_by_module(result.model)
     result.model.ir_version = IR_VERSION
     return ir.to_proto(result.model)

@@ -55,7 +55,7 @@ class EngineInfo:
         text = existing_file(path, "a manifest", records.MAX_RECORD_BYTES).read_bytes()
         with records.parse("engine", text, path) as fields:
             fields.update(graph=GraphSpec.from_fields(fields["graph"]), target=Target(**fields["target"]))
-            return cls(**fields)
+            return records.checked(cls(**fields))
 
 
 def manifest_path(engine: Path) -> Path:
