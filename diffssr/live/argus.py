@@ -16,6 +16,7 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from io import BufferedIOBase
+from typing import get_args
 
 import cv2
 import numpy as np
@@ -24,22 +25,11 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
 from diffssr.live.frame import Shot, clock_ns
 from diffssr.live.gstreamer import Launch
-from diffssr.live.settings import Capture
+from diffssr.live.settings import Capture, WhiteBalance
 
 log = logging.getLogger(__name__)
 
 ELEMENT, DEFAULT_SIZE, DEFAULT_FPS = "nvarguscamerasrc", Size(640, 360), 30
-# The element's `wbmode`, from 1.
-WHITE_BALANCES = (
-    "auto",
-    "incandescent",
-    "fluorescent",
-    "warm-fluorescent",
-    "daylight",
-    "cloudy-daylight",
-    "twilight",
-    "shade",
-)
 # The muxer puts each picture's length ahead of it.
 TO_SOCKET = "videoconvert ! video/x-raw,format=BGRx ! multipartmux name=pictures ! fdsink sync=false fd={}"
 APPSINK = r"(?:video/x-raw[^!]*\bBGR\b[^!]*!\s*)?appsink\b(?:\s+[\w-]+\s*=\s*\S+)*"
@@ -97,8 +87,10 @@ class Sensor:
         if capture.gain is not None:
             source += f' gainrange="{capture.gain:g} {capture.gain:g}" ispdigitalgainrange="1 1"'
         # Each sensor's own control loop would tint the two differently, and the element has no shared one.
-        if white := getattr(capture, "white_balance", None) or (capture.exposure_ms and "daylight"):
-            source += f" wbmode={WHITE_BALANCES.index(white) + 1}"
+        if white := capture.white_balance or (capture.exposure_ms and "daylight"):
+            source += (
+                f" wbmode={get_args(WhiteBalance).index(white) + 1}"  # the element's order, after "off"
+            )
         return (
             f"{source} ! video/x-raw(memory:NVMM),width={size.width},height={size.height},format=NV12,"
             f"framerate={self._fps}/1 ! nvvidconv flip-method={capture.flip:d} ! video/x-raw,format=BGRx"

@@ -7,7 +7,7 @@ import threading
 import time
 
 from diffssr.core.pair import StereoPair
-from diffssr.rig.alignment import Verdict, judge
+from diffssr.rig.alignment import Alignment, judge
 from diffssr.rig.rectifier import Rectifier
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ class RigWatch:
     """The loop leaves its newest raw pair in `newest`. A change counts once two checks in a row find it."""
 
     def __init__(self, rectifier: Rectifier, *, swap: bool) -> None:
-        self.verdict: Verdict | None = None
+        self.verdict: Alignment | None = None
         self.row_error: float | None = None  # at the last check that could tell
         self.newest: StereoPair | None = None
         self._rectifier, self._swap, self._found, self._told = rectifier.unframed(), swap, "", "ok"
@@ -53,7 +53,7 @@ class RigWatch:
             self.verdict = found
         return counts
 
-    def _tell(self, found: Verdict) -> None:
+    def _tell(self, found: Alignment) -> None:
         if found.state != self._told and found.warning:
             log.warning("%s", found.warning)
         elif found.state != self._told:

@@ -32,13 +32,6 @@ class Sink:
     write: Callable[[Frame], None]
     camera_info: Path | None = None  # the folder in which to describe its cameras, if it has one
 
-    def __call__(self, frame: Frame) -> None:  # TRANSITION
-        self.write(frame)
-
-
-def unused(output: str, source: Source) -> str:  # TRANSITION
-    return output
-
 
 def is_pipeline_sink(output: PathLike) -> bool:
     """Text that starts as a pipeline does, with an element or caps. A `Path` never is one."""

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from diffssr.core.pair import Size
-from diffssr.rig.alignment import Verdict
+from diffssr.rig.alignment import Alignment
 
 State = Literal["starting", "building", "live", "lost", "ended", "failed"]
 
@@ -51,7 +51,7 @@ class Status:
     latency_ms: float | None  # from capture to the consumer; live sources only
     skew_ms: float | None
     stage_ms: dict[str, float]  # capture (until the model takes the pair; live sources only), model and output
-    rig: Verdict | None  # raw pairs are not checked
+    rig: Alignment | None  # raw pairs are not checked
     source: str
     live: bool
     rig_name: str | None

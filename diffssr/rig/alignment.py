@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,8 +12,6 @@ from diffssr.core.pair import StereoPair
 from diffssr.rig.geometry import Matrix
 from diffssr.rig.rectifier import Rectifier
 
-log = logging.getLogger(__name__)
-
 MIN_MATCHES, MAX_ROW_ERROR = 15, 1.5
 WINDOW = (1280, 720)  # of the centre: enough to judge by, at a cost that does not grow
 MAX_CROSSED = 0.8  # the share of matches beyond infinity, where no real point lies
@@ -23,7 +19,7 @@ MIN_SLOPE, MIN_FOREGROUND = 2, 0.02  # in pixels of disparity from top to bottom
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Alignment:
     state: Literal["ok", "rows apart", "swapped", "too little texture"]
     row_error: float | None = None  # the median, in pixels of the rectified views before any resize
     cause: str = ""
@@ -46,38 +42,30 @@ class _Matches:
         return float(np.mean(self.disparities < -1))
 
 
-def check(raw: StereoPair, rectifier: Rectifier | None = None, *, swap: bool | None = False) -> Verdict:
-    """`judge`, and log its warning."""
-    verdict = judge(raw, rectifier, swap=swap)
-    if verdict.warning:
-        log.warning("%s", verdict.warning)
-    return verdict
-
-
-def judge(raw: StereoPair, rectifier: Rectifier | None = None, *, swap: bool | None = False) -> Verdict:
+def judge(raw: StereoPair, rectifier: Rectifier | None = None, *, swap: bool | None = False) -> Alignment:
     """Judge a raw pair as `rectifier` rectifies it. `swap` is whether --swap was given, or None if there is none."""
     rectifier = (rectifier or Rectifier()).unframed()
     if (found := _measure(raw, rectifier)) is None:
         cause = "The views have too little texture to tell whether they are rectified."
-        return Verdict("too little texture", None, cause, "Point the camera at a scene with detail.")
+        return Alignment("too little texture", None, cause, "Point the camera at a scene with detail.")
     row_error, aligned = found.row_error, found.row_error <= MAX_ROW_ERROR
     if aligned and (found.crossed < MAX_CROSSED or (not rectifier.has_rig and _converges(found))):
-        return Verdict("ok", row_error)
+        return Alignment("ok", row_error)
     other = _measure(StereoPair(raw.right, raw.left), rectifier) if aligned or rectifier.has_rig else None
     if other and other.row_error <= MAX_ROW_ERROR and other.crossed < 1 - MAX_CROSSED:
         remedy = {True: "Take --swap away.", False: "Add --swap.", None: "Exchange the two views."}[swap]
-        return Verdict("swapped", row_error, "The eyes are swapped: the right view comes first.", remedy)
+        return Alignment("swapped", row_error, "The eyes are swapped: the right view comes first.", remedy)
     if aligned:
         cause = "The rows agree, but the scene lies beyond infinity, so the rig's cameras are in the wrong order."
         remedy = "Exchange both the views and the rig's cameras, or make a new rig with `diffssr rig`."
-        return Verdict("swapped", row_error, cause, remedy)
+        return Alignment("swapped", row_error, cause, remedy)
     remedy = (
         "The rig does not fit this camera: check that it is this camera's file, or make one with `diffssr rig`."
         if rectifier.has_rig
         else "They are not rectified: give --rig with the camera's file, or make one with `diffssr rig`."
     )
     cause = f"The views' rows are {row_error:.1f} px apart, so one cannot help the other."
-    return Verdict("rows apart", row_error, cause, remedy)
+    return Alignment("rows apart", row_error, cause, remedy)
 
 
 def _measure(raw: StereoPair, rectifier: Rectifier) -> _Matches | None:
@@ -118,8 +106,3 @@ def _converges(found: _Matches) -> bool:
     matcher.setSpeckleWindowSize(100)
     matcher.setSpeckleRange(16)
     return bool(np.mean(matcher.compute(found.views[0], found.views[1]) > -16) > MIN_FOREGROUND)  # in 16ths of a pixel
-
-
-def diagnose(raw: StereoPair, rectify: Callable[[StereoPair], StereoPair], *, has_rig: bool) -> tuple[Any, str | None]:
-    verdict = judge(raw, rectify if isinstance(rectify, Rectifier) else None)
-    return None if verdict.row_error is None else verdict, verdict.warning
