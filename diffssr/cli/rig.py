@@ -2,35 +2,50 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Option
-
 import diffssr
 from diffssr.cli import options as o
 from diffssr.cli.output import emit
+
+EXAMPLE = "diffssr rig usb --board 9x6 --square 25 -o rig.yml"
+BOARD = "Checkerboard"
 
 
 def command(
     source: o.Source,
     right: o.Right = None,
     *,
-    board: Annotated[str, Option(metavar="9x6", help="The checkerboard's inner corners.")] = "9x6",
-    square: Annotated[float, Option(metavar="MM", help="The side of one square.")],
+    board: Annotated[str, o.option("9x6", "Its inner corners, across and down.", BOARD)] = "9x6",
+    square: Annotated[float, o.option("MM", "The side of one square.", BOARD)],
     output: o.Output,
-    views: Annotated[int, Option(help="Stop after this many distinct poses of the board.")] = 25,
+    views: Annotated[int, o.option("N", "Stop after this many distinct poses of it.", BOARD)] = 25,
     top_bottom: o.TopBottom = False,
     swap: o.Swap = False,
+    topics: o.Topics = None,
     capture_size: o.CaptureSize = None,
     fps: o.Fps = None,
     sensor_mode: o.SensorMode = None,
     flip: o.Flip = 0,
+    exposure: o.Exposure = None,
+    gain: o.Gain = None,
+    max_skew: o.MaxSkew = None,
+    timeout: o.Timeout = 20,
     as_json: o.Json = False,
 ) -> None:
     """Make a rig file from a checkerboard."""
     capture = diffssr.Capture(
-        size=capture_size, fps=fps, sensor_mode=sensor_mode, flip=flip, top_bottom=top_bottom, swap=swap
+        size=capture_size,
+        fps=fps,
+        sensor_mode=sensor_mode,
+        flip=flip,
+        exposure_ms=exposure,
+        gain=gain,
+        top_bottom=top_bottom,
+        swap=swap,
+        max_skew_ms=max_skew,
+        timeout=timeout,
     )
     result = diffssr.calibrate_rig(
-        source, right, board=board, square_mm=square, output=output, views=views, capture=capture
+        source, right, board=board, square_mm=square, output=output, views=views, capture=capture, topics=topics
     )
     fit = f"{result.reprojection_error:.2f} px over {result.views} poses"
     emit(as_json, result, f"Wrote {output}: a baseline of {result.baseline_mm:.1f} mm, fitted to {fit}.")

@@ -50,9 +50,11 @@ def _trees(path: Path) -> list[Any]:
     for start, name in BINARY.items():
         if data.startswith(start):
             raise RigError(f"it is {name}, which is not read: save its matrices as JSON, YAML or .npz")
+    if data.startswith(b"\x1f\x8b"):
+        raise RigError("it is a gzip archive: unpack it. ROS's calibrationdata.tar.gz holds an ost.txt to give")
     if b"\0" in data:
         raise RigError("it is not UTF-8 text")
-    text = "\n".join(data.decode("utf-8-sig", "replace").expandtabs(4).splitlines())
+    text = "\n".join(data.decode("utf-8-sig", "replace").replace("\xa0", " ").expandtabs(4).splitlines())
     if not text.strip():
         raise RigError("it is empty")
     if text.lstrip().startswith("<"):
@@ -61,8 +63,9 @@ def _trees(path: Path) -> list[Any]:
         return [json.loads(re.sub(r"(?m)^ *//.*", "", text))]  # OpenCV writes comments into its JSON
     if len(text := re.sub(r"\[[^\[\]]{2000,}\]", "table", text)) > MAX_TEXT:
         raise RigError(f"it has over {MAX_TEXT // 1000} kB of text, and a rig is a few matrices")
-    if re.search(r"(?m)^ *(\[[A-Za-z][^\],\n]*\] *$|[\w.]+ *=)", text):
+    if re.search(r"(?m)^ *(\[[A-Za-z][^\],\n]*\] *$|[\w.]+ *=[^=\n])", text):
         return [_ini(text)]
+    text = re.sub(r"A message was lost!!!\s+total count change: ?\d+\s+total count: \d+", "", text)  # ros2 topic echo
     # OpenCV's dialect has a first line of its own, and needs no space after a colon.
     text = re.sub(r"(?m)^( *[\w.]+:)(?=\S)", r"\1 ", re.sub(r"(?m)^ *%YAML.*", "", text))
     # This loader gives every scalar as text, and passes over tags.
@@ -101,7 +104,7 @@ def flattened(tree: Any) -> Document:
         if len(pending) > MAX_NODES or len(key) > 50:
             raise RigError("it has far more entries than a rig")
         if isinstance(node, Mapping) and isinstance(node.get("data"), (list, str)):
-            node = node["data"]
+            node = _unpacked(node["data"]) if "dt" in node else node["data"]
         elif isinstance(node, Mapping) and isinstance(state := node.get("state"), list) and len(state) == 5:
             node = _dumped_array(*state[1:])
         if isinstance(node, list) and node and isinstance(node[0], Mapping):
@@ -111,6 +114,14 @@ def flattened(tree: Any) -> Document:
         elif key:
             document[key] = list(islice(_words(node), MAX_WORDS))
     return document
+
+
+def _unpacked(data: Any) -> Any:
+    """OpenCV may write a matrix in base64, after 24 bytes that name its type."""
+    if not isinstance(data, str) or not (match := re.match(r"\s*(?:\$base64\$)?(MW[QY]gICAg.*)", data, re.DOTALL)):
+        return data
+    packed = base64.b64decode(match[1])
+    return np.frombuffer(packed[24:], f"<{chr(packed[1])}")
 
 
 def _dumped_array(shape: Any, dtype: Any, fortran: Any, data: Any) -> Any:

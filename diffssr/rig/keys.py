@@ -17,8 +17,8 @@ LISTS = {
     "distortion": "dc?|kc|dist(ortion)?(coe?ff?(ic?i?ent)?s?|param(eter)?s|matrix|mtx|vector)?",
     "rectification": "rrect|rect(if(y|ication))?(matrix|trans(form)?)?",
     "projection": "p(rect)?|proj(ection)?(matrix|mats?)?",
-    "rotation": "r|om|rvec|r?rot(ation)?(matrix|mat|vector|of)?|rmat",
-    "translation": "t|tvec|trns|trans(lation)?(matrix|vector|vec|of)?",
+    "rotation": "r(vec(tor)?|mat(rix)?)?|om|r?rot(ation)?(matrix|mat|vector|of)?",
+    "translation": "t(vec(tor)?|mat(rix)?)?|trns|trans(lation)?(matrix|vector|vec|of)?",
     # Poses, by the way in which they carry points.
     "left to right": "rt|extrinsics?(matrix)?",
     "right to left": "tc1c2|tlr",
@@ -138,7 +138,7 @@ def _meaning(key: Key, words: list[str]) -> tuple[str, str] | None:
     is_list = len(words) != 1 or bool(re.fullmatch(r"\d+x\d+", words[0]))
     roles = (SCALARS if len(words) in (1, 2) else {}) | (LISTS if is_list else {}) | TEXTS
     for name in ("".join(parents[-1:]) + leaf, leaf):
-        name = re.sub("^stereo(?!b$)|(?<=left)fe$|(?<=right)fe$", "", name)
+        name = re.sub("^stereo(?!b$)|stereo$|^relative|(?<=left)fe$|(?<=right)fe$", "", name)
         for pattern in ("(?:{})", f"{CAMERA}(?:{{}})", f"(?:{{}})(?P<after>{CAMERA})"):
             for role, names in roles.items():
                 if match := re.fullmatch(pattern.replace("{}", names), name):

@@ -1,4 +1,4 @@
-"""From a rig to rectified pairs and their geometry."""
+"""`Rectifier`: a rig as users give it and ask about it, before the views' size is known."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
-import numpy as np
 from numpy.typing import ArrayLike
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file
-from diffssr.core.pair import Pixels, Size, StereoPair
+from diffssr.core.pair import Size, StereoPair
 from diffssr.rig import containers
 from diffssr.rig.camera_info import message_fields
+from diffssr.rig.framing import Plan, Roi, resized_to
 from diffssr.rig.geometry import Matrix, Rig, RigError, reprojection, scaling
 from diffssr.rig.reading import assemble
 
@@ -27,29 +27,8 @@ log = logging.getLogger(__name__)
 
 SizeLike = str | tuple[int, int]
 RoiLike = str | tuple[int, int, int, int]
-MAX_SIDE, MAX_PIXELS = 16384, 2**26  # of a resized view
 MAX_BYTES = 10**8  # some files hold their remap tables
 BASELINES_MM = (0.1, 1e6)
-
-
-class Roi(NamedTuple):
-    """A part of the rectified views, in their pixels."""
-
-    x: int
-    y: int
-    width: int
-    height: int
-
-    def __str__(self) -> str:
-        return ",".join(map(str, self))
-
-    @classmethod
-    def of(cls, roi: RoiLike) -> Roi:
-        text = roi if isinstance(roi, str) else ",".join(map(str, np.ravel(roi)))
-        match = re.fullmatch(",".join([r"\s*(\d{1,9})\s*"] * 4), text)
-        if not match or 0 in (found := cls(*map(int, match.groups())))[2:]:
-            raise DiffssrError(f"{roi!r} is not a region. Give X,Y,W,H in whole pixels, such as 216,120,320,240.")
-        return found
 
 
 class Rectifier:
@@ -169,12 +148,11 @@ class Rectifier:
 
     def rig_for(self, size: SizeLike) -> Rig | None:
         """The geometry of the pairs that raw views of `size` become, or None without a rig."""
-        size = size if isinstance(size, Size) else Size.of(size)
         return self._plan_for(size).framed
 
     def size_for(self, size: SizeLike) -> Size:
         """The size of the pairs that raw views of `size` become."""
-        return self._plan_for(size if isinstance(size, Size) else Size.of(size)).size
+        return self._plan_for(size).size
 
     def __call__(self, pair: StereoPair, *, interpolation: int = cv2.INTER_LINEAR) -> StereoPair:
         """Rectify, crop and resize.
@@ -183,18 +161,7 @@ class Rectifier:
             pair: The raw views.
             interpolation: OpenCV's, for rectifying. `cv2.INTER_LANCZOS4` is slower and keeps more detail.
         """
-        plan = self._plan_for(pair.size)
-        if plan.cropped and plan.cropped.warps:
-            if not plan.maps:
-                plan.maps[:] = [camera.maps(plan.cropped.size) for camera in plan.cropped.cameras]
-            views = zip((pair.left, pair.right), plan.maps, strict=True)
-            pair = StereoPair(*(_remapped(view, maps, interpolation) for view, maps in views))
-        elif self.roi:
-            pair = pair.crop(*self.roi)
-        if pair.size == plan.size:
-            return pair
-        resized = (cv2.resize(view, plan.size, interpolation=cv2.INTER_AREA) for view in (pair.left, pair.right))
-        return StereoPair(*(np.asarray(view, np.uint8) for view in resized))
+        return self._plan_for(pair.size).apply(pair, interpolation)
 
     def projections(self, size: SizeLike) -> tuple[Matrix, Matrix] | None:
         """Each eye's 3x4 matrix, in metres, as ROS's P. None also if the baseline's unit is unknown.
@@ -241,30 +208,19 @@ class Rectifier:
 
     def _frame(self, roi: RoiLike | None, resize: SizeLike | None) -> None:
         self.roi = None if roi is None else Roi.of(roi)
-        self.resize = size = None if resize is None else Size.of(resize)
-        if size and (max(size) > MAX_SIDE or size.width * size.height > MAX_PIXELS):
-            raise DiffssrError(
-                f"Cannot resize to {size}: the limit is {MAX_SIDE} a side and {MAX_PIXELS // 10**6} megapixels. "
-                "Give one view's size before upscaling, such as 640x360."
-            )
-        self._plan: _Plan | None = None
+        self.resize = None if resize is None else resized_to(resize)
+        self._plan: Plan | None = None
 
     def _set_baseline(self, millimetres: float | None) -> None:
         if millimetres is not None and not (BASELINES_MM[0] <= millimetres <= BASELINES_MM[1] and self.has_rig):
             raise DiffssrError("--baseline is a length in millimetres, from 0.1 to 1000000, and goes with --rig.")
         self._baseline_mm = millimetres
 
-    def _plan_for(self, raw: Size) -> _Plan:
-        if (plan := self._plan) and plan.raw == raw:
-            return plan
-        rig = self._whole_rig(raw)
-        size = rig.size if rig else raw
-        if roi := self.roi:
-            if roi.x + roi.width > size.width or roi.y + roi.height > size.height:
-                raise DiffssrError(f"The region {roi} reaches outside the {size} views. Give an X,Y,W,H inside them.")
-            rig, size = rig and rig.cropped(*roi), Size(roi.width, roi.height)
-        size = self.resize or size
-        self._plan = plan = _Plan(raw, size, rig, rig and rig.scaled(size), [])
+    def _plan_for(self, size: SizeLike) -> Plan:
+        raw = size if isinstance(size, Size) else Size.of(size)
+        if (plan := self._plan) is None or plan.raw != raw:
+            # It is replaced whole, so that threads can share a Rectifier.
+            self._plan = plan = Plan(raw, self._whole_rig(raw), self.roi, self.resize)
         return plan
 
     def _whole_rig(self, raw: Size) -> Rig | None:
@@ -272,7 +228,7 @@ class Rectifier:
             return None
         try:
             rig = self._whole[raw] = self._whole.get(raw) or self._read(raw)
-            if not (rig.baseline or self._baseline_mm):
+            if 1000 * rig.baseline < BASELINES_MM[0] and not self._baseline_mm:
                 raise RigError("there is no baseline between its cameras: calibrate them as a stereo pair")
         except RigError as error:
             name = " and ".join(map(str, self.files)) or "that was given"
@@ -283,25 +239,9 @@ class Rectifier:
 RigFiles = PathLike | Sequence[PathLike] | Rectifier
 
 
-class _Plan(NamedTuple):
-    """What follows from one raw size. It is replaced whole, so that threads can share a Rectifier."""
-
-    raw: Size
-    size: Size
-    cropped: Rig | None
-    framed: Rig | None
-    maps: list[tuple[Any, Any]]  # made on first use
-
-
 def _fixed(rig: Rig, _: Size) -> Rig:
     return rig
 
 
 def _of_files(files: list[Path], choice: tuple[str, ...], size: Size) -> Rig:
     return assemble([document for file in files for document in containers.load(file)], size, choice)
-
-
-def _remapped(view: Pixels, maps: tuple[Any, Any], interpolation: int) -> Pixels:
-    # OpenCV remaps four channels up to twice as fast as three, conversions included.
-    wide = cv2.remap(cv2.cvtColor(view, cv2.COLOR_RGB2RGBA), *maps, interpolation, borderMode=cv2.BORDER_REPLICATE)
-    return np.asarray(cv2.cvtColor(wide, cv2.COLOR_RGBA2RGB), np.uint8)

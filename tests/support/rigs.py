@@ -1,5 +1,8 @@
 """A known rig, what its cameras see, and its file in each format."""
 
+import io
+import json
+
 import cv2
 import numpy as np
 import yaml
@@ -12,6 +15,7 @@ D = [np.array([-0.17, 0.03, 0.001, -0.001]), np.array([-0.16, 0.025, -0.001, 0.0
 TURN, T = np.array([0.012, 0.008, -0.005]), np.array([-0.12, 0.001, 0.002])
 R = cv2.Rodrigues(TURN)[0]
 POSE = np.block([[R, T[:, None]], [np.zeros(3), 1]])
+R1, R2, P1, P2, *_ = cv2.stereoRectify(K[0], D[0], K[1], D[1], SIZE, R, T[:, None], alpha=0)
 
 
 def spot_pair(point, fisheye=False):
@@ -41,8 +45,21 @@ def board_pair(seed):
     return StereoPair(*np.stack(views)[..., None].repeat(3, -1))
 
 
-def storage(kind, **fields):
-    file = cv2.FileStorage(kind, cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
+def plane_pair(point, normal):
+    """A grainy plane, given in the left camera's frame."""
+    grain = cv2.resize(np.random.default_rng(0).integers(0, 256, (150, 250), np.uint8), None, fx=4, fy=4)
+    pixels = np.dstack(np.meshgrid(np.arange(SIZE.width), np.arange(SIZE.height))).astype(np.float32).reshape(-1, 1, 2)
+    views = []
+    for k, d, turn, shift in zip(K, D, (np.eye(3), R), (0 * T, T), strict=True):
+        rays, origin = cv2.convertPointsToHomogeneous(cv2.undistortPoints(pixels, k, d))[:, 0] @ turn, -turn.T @ shift
+        hits = origin + rays * (np.dot(point - origin, normal) / (rays @ normal))[:, None]
+        at = (hits[:, :2] * 150 + (500, 300)).astype(np.float32).reshape(*SIZE[::-1], 2)
+        views.append(cv2.remap(grain, at, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT))
+    return StereoPair(*np.stack(views)[..., None].repeat(3, -1))
+
+
+def storage(kind, flags=0, **fields):
+    file = cv2.FileStorage(kind, cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY | flags)
     for key, value in fields.items():
         file.write(key, np.atleast_2d(value))
     return file.releaseAndGetString()
@@ -80,9 +97,42 @@ def zed(suffix):
     return "\n".join([*sections, stereo])
 
 
+def camera_info(eye, **changes):
+    """The fields of a ROS 2 message."""
+    matrices = {"d": np.r_[D[eye], 0], "k": K[eye], "r": (R1, R2)[eye], "p": (P1, P2)[eye]}
+    fields = {"width": SIZE.width, "height": SIZE.height, "distortion_model": "plumb_bob"}
+    return fields | {name: np.ravel(matrix).tolist() for name, matrix in matrices.items()} | changes
+
+
+def ost(eye):
+    """As ROS's calibrator saves a camera."""
+    blocks = {"camera matrix": K[eye], "distortion": [np.r_[D[eye], 0]]}
+    blocks |= {"rectification": (R1, R2)[eye], "projection": (P1, P2)[eye]}
+    text = "# oST version 5.0 parameters\n\n[image]\n\nwidth\n672\n\nheight\n376\n\n"
+    text += f"[narrow_stereo/{('left', 'right')[eye]}]\n\n"
+    rows = {name: "".join(" ".join(f"{v:f}" for v in row) + "\n" for row in block) for name, block in blocks.items()}
+    return text + "".join(f"{name}\n{rows[name]}\n" for name in rows)
+
+
+def npz(**arrays):
+    np.savez_compressed(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
+def orb_slam(kind, names):
+    lenses = [zip(("fx", "fy", "cx", "cy", *names), (*pinhole(i)["intrinsics"], *D[i]), strict=True) for i in (0, 1)]
+    text = f'%YAML:1.0\nCamera.type: "{kind}"\nCamera.width: 672\nCamera.height: 376\nViewer.PointSize:2\n'
+    text += "".join(f"Camera{i + 1}.{name}: {value}\n" for i in (0, 1) for name, value in lenses[i])
+    matrix = "!!opencv-matrix\n  rows: 4\n  cols: 4\n  dt: f\n  data:"
+    text += f"IMU.T_b_c1: {matrix}{np.eye(4).ravel().tolist()}\n"
+    return text + f"Stereo.T_c1_c2: {matrix}{np.linalg.inv(POSE).ravel().tolist()}\n"
+
+
 def texts():
     """For each format, the contents of its files."""
-    r1, r2, p1, p2, *_ = cv2.stereoRectify(K[0], D[0], K[1], D[1], SIZE, R, T[:, None], alpha=0)
+    r1, r2, p1, p2 = R1, R2, P1, P2
+    arrays = {"K1": K[0], "D1": D[0], "K2": K[1], "D2": D[1], "R": R, "T": T}
+    lists = {name: array.tolist() for name, array in arrays.items()}
     body = np.block([[cv2.Rodrigues(np.array([0.3, -1.0, 0.5]))[0], np.ones((3, 1))], [np.zeros(3), 1]])
     to_body = body, body @ np.linalg.inv(POSE)
 
@@ -110,6 +160,49 @@ def texts():
             )
         ],
         "opencv split": [storage(".yml", M1=K[0], D1=D[0], M2=K[1], D2=D[1]), storage(".yml", R=R, T=T, R1=r1, P1=p1)],
+        "opencv json": [storage(".json", **arrays)],
+        **{
+            f"opencv base64 {kind}": [storage(kind, cv2.FILE_STORAGE_BASE64, **arrays | {"T": T.astype(np.float32)})]
+            for kind in (".yml", ".xml", ".json")
+        },
+        "opencv, other names": [storage(".yml", mtx1=K[0], dist1=D[0], mtx2=K[1], dist2=D[1], R_matrix=R, T_stereo=T)],
+        "opencv with tables": [storage(".yml", **arrays, map1=np.full((200, 300), 0.1), roi1=[0.0, 0, 9, 9])],
+        "opencv, a file a camera": [storage(".yml", K=K[0], D=D[0]), storage(".yml", K=K[1], D=D[1], R=R, T=T)],
+        "json": [json.dumps(lists | {"image_size": SIZE[::-1]}, indent="\t")],
+        "json nested": [
+            json.dumps(
+                {
+                    eye: {"camera_matrix": lists[f"K{i}"], "dist_coeffs": [lists[f"D{i}"]]}
+                    for i, eye in ((1, "left"), (2, "right"))
+                }
+                | {"stereo": {"rotation": lists["R"], "translation": lists["T"]}, "board": {"width": 9, "height": 6}}
+            )
+        ],
+        "pyyaml": [yaml.safe_dump(lists | {"width": 672, "height": 376})],
+        "pyyaml of arrays": [yaml.dump(arrays | {"K1": np.asfortranarray(K[0]), "size": tuple(SIZE)})],
+        "npz": [npz(**arrays, map1=np.zeros((376, 672)), notes=np.array([{}]))],
+        "npz rectified": [npz(mtxL=K[0], distL=D[0], mtxR=K[1], distR=D[1], R1=r1, R2=r2, P1=p1, P2=p2)],
+        "orb-slam 2": [
+            "%YAML:1.0\nCamera.fx: 1.0\nCamera.k1: 0.0\nCamera.bf: 2.0\n"
+            + "".join(
+                f"{eye}.{name}: !!opencv-matrix\n   data:{np.ravel(matrix).tolist()}\n"
+                for eye, *matrices in (("LEFT", K[0], D[0], r1, p1), ("RIGHT", K[1], D[1], r2, p2))
+                for name, matrix in zip("KDRP", matrices, strict=True)
+            )
+        ],
+        "orb-slam 3": [orb_slam("PinHole", ("k1", "k2", "p1", "p2"))],
+        "orb-slam 3 fisheye": [orb_slam("KannalaBrandt8", ("k1", "k2", "k3", "k4"))],
+        "zed fisheye": [
+            storage(".yml", K_LEFT=K[0], D_LEFT_FE=D[0], K_RIGHT=K[1], D_RIGHT_FE=D[1], R=TURN, T=1e3 * T, Size=SIZE)
+        ],
+        "ros ost": [ost(0) + ost(1)],
+        "ros dump": [(yaml.safe_dump(camera_info(i, roi={"width": 0, "height": 0})) + "---\n") * 6 for i in (0, 1)],
+        "ros dump with a loss": [
+            "A message was lost!!!\n\ttotal count change:1\n\ttotal count: 1---\n" + yaml.safe_dump(camera_info(i))
+            for i in (0, 1)
+        ],
+        "kalibr in capitals": [kalibr(camera_model="PINHOLE", distortion_model="RadTan")],
+        "kalibr with no model": [kalibr().replace("camera_model", "note")],
         "ros": [ros(1, r2, p2), ros(0, r1, p1)],
         "kalibr": ["%YAML:1.0\n" + kalibr()],
         "kalibr fisheye": [kalibr(distortion_model="equidistant")],
@@ -130,5 +223,16 @@ def texts():
 def write(folder, contents):
     paths = [folder / f"rig{i}.txt" for i in range(len(contents))]
     for path, text in zip(paths, contents, strict=True):
-        path.write_bytes(text.encode())
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return paths
+
+
+def distance(pair, projections):
+    """Of the blob that both views show, once their rows are seen to agree."""
+    y, x = np.indices(pair.left.shape[:2])
+    (left, row), (right, other_row) = (
+        [np.average(at, weights=view[..., 0]) for at in (x, y)] for view in pair.stacked()
+    )
+    assert abs(row - other_row) < 0.2
+    depth = -projections[1][0, 3] / (left - right)
+    return np.linalg.norm(np.linalg.solve(projections[0][:, :3], (left, row, 1)) * depth)
