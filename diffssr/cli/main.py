@@ -23,6 +23,7 @@ from diffssr.cli import (
     export,
     inspect,
     rig,
+    ros,
     selftest,
     stream,
     train,
@@ -35,6 +36,7 @@ from diffssr.core.errors import DiffssrError, redacted
 COMMANDS = (
     upscale,
     stream,
+    ros,
     deploy,
     export,
     calibrate,
@@ -52,7 +54,8 @@ COMMANDS = (
 
 app = typer.Typer(cls=Commands, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in COMMANDS:
-    app.command(module.__name__.rpartition(".")[2], cls=Command, epilog=getattr(module, "EXAMPLE", ""))(module.command)
+    parser = ros.RosCommand if module is ros else Command
+    app.command(module.__name__.rpartition(".")[2], cls=parser, epilog=getattr(module, "EXAMPLE", ""))(module.command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -101,10 +101,6 @@ def bag_sink(path: Path, source: Source, *, keep_topics: bool = False) -> Iterat
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file = opened.enter_context(target.open("wb"))
                 writers.append(opened.enter_context(closing(BagWriter(file))))
-            if not 0 <= frame.left_ns < 2**31 * 10**9:
-                raise DiffssrError(
-                    f"A ROS stamp cannot hold the time {frame.left_time:g} s. Write a video or a folder."
-                )
             # Playback follows the times of recording, which can be of another clock than the stamps.
             sequence = frame.sequence
             time = dict(source.recorded.copy())[sequence] if isinstance(source, BagSource) else frame.left_ns

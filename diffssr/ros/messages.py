@@ -33,12 +33,13 @@ ENCODINGS: dict[str, tuple[int, int | None]] = {
     "yuyv": (2, cv2.COLOR_YUV2RGB_YUYV),
 }
 ALIASES = {"8UC1": "mono8", "16UC1": "mono16", "8UC3": "bgr8", "8UC4": "bgra8", "yuv422": "uyvy", "yuv422_yuy2": "yuyv"}
+FRAME = "left_camera_optical_frame"  # of both eyes: the right one's P holds its offset
 
 
 class Labels(NamedTuple):
     """What the output's messages take over from the input's."""
 
-    frame_ids: tuple[str, str] = ("left_camera_optical_frame", "right_camera_optical_frame")
+    frame_ids: tuple[str, str] = (FRAME, FRAME)
     mono: bool = False
 
     @classmethod
@@ -124,13 +125,19 @@ def refuse_second_rectification(rig: Rectifier, topic: str) -> None:
         )
 
 
+def header(ns: int, frame_id: str) -> Any:
+    if not 0 <= ns < 2**31 * 10**9:
+        raise DiffssrError(f"A ROS stamp cannot hold the time {ns / 1e9:g} s. Give times from 0 to the year 2038.")
+    time = build("builtin_interfaces/msg/Time", sec=ns // 10**9, nanosec=ns % 10**9)
+    return build(HEADER, stamp=time, frame_id=frame_id)
+
+
 def outputs(pair: StereoPair, ns: int, projections: tuple[Matrix, Matrix] | None, labels: Labels) -> Iterator[Any]:
     """The messages of `topics.OUTPUTS`. Without a rig CameraInfo is all zeros, which is ROS's "not calibrated"."""
     width, height = pair.size
-    time = build("builtin_interfaces/msg/Time", sec=ns // 10**9, nanosec=ns % 10**9)
     whole = build("sensor_msgs/msg/RegionOfInterest", x_offset=0, y_offset=0, height=0, width=0, do_rectify=False)
     for eye, view in enumerate((pair.left, pair.right)):
-        common = {"header": build(HEADER, stamp=time, frame_id=labels.frame_ids[eye]), "height": height, "width": width}
+        common = {"header": header(ns, labels.frame_ids[eye]), "height": height, "width": width}
         data = (view[..., 1] if labels.mono else view).ravel()
         encoding = "mono8" if labels.mono else "rgb8"
         yield build(IMAGE, **common, encoding=encoding, is_bigendian=0, step=data.size // height, data=data)

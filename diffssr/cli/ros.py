@@ -1,0 +1,135 @@
+from __future__ import annotations
+
+import logging
+from contextlib import closing
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from typer import Argument, Context
+
+import diffssr
+from diffssr.cli import network as n
+from diffssr.cli import options as o
+from diffssr.cli import stream as s
+from diffssr.cli.help import Command
+from diffssr.cli.output import emit
+from diffssr.runtime.tiling import MAX_DISPARITY
+
+log = logging.getLogger(__name__)
+
+EXAMPLE = "diffssr ros --ros-args -r left/image_raw:=/cam0/image_raw -r right/image_raw:=/cam1/image_raw"
+
+Source = Annotated[str | None, Argument(metavar="[SOURCE]", help=f"In place of topics: {o.SOURCE_HELP}")]
+Topics = Annotated[
+    tuple[str, str] | None,
+    o.option("LEFT RIGHT", "The image topics, or one twice if it holds both views. By default */image_raw.", o.INPUT),
+]
+Timeout = Annotated[
+    float | None, o.option("S", "Give up after this long without a pair. By default 20, and never for topics.", o.INPUT)
+]
+FrameId = Annotated[str | None, o.option("NAME", "Both eyes' frame_id. By default that of their topics.", s.OUTPUT)]
+Rgb = Annotated[bool, o.flag("--rgb", "Publish rgb8 for a mono camera too, as Isaac ROS wants.", s.OUTPUT)]
+
+
+class RosCommand(Command):
+    """Hands each `--ros-args ... [--]` to ROS, and takes its parameters as the defaults of the options."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own, ros, inside = list[str](), list[str](), False
+        for argument in args:
+            inside = inside or argument == "--ros-args"
+            (ros if inside else own).append(argument)
+            inside = inside and argument != "--"
+        ctx.obj = own, ros
+        return super().parse_args(ctx, own.copy())
+
+    def invoke(self, ctx: Any) -> Any:
+        from diffssr.ros.node import RosNode
+
+        own, ros = ctx.obj
+        options = {_parameter(name): option for option in self.params for name in option.opts if name[-2:-1] != "-"}
+        with closing(RosNode(ros)) as node:
+            ctx.default_map, ctx.params, ctx.obj = {}, {}, node
+            for name, value in node.parameters().items():
+                if option := options.get(name):
+                    ctx.default_map |= {} if value in ("", []) else {option.name: _typed(option, value)}
+                else:  # not an error: a file's /** section is for every node
+                    near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, options, 1))
+                    log.warning("The node has no parameter %s.%s", name, near)
+            super().parse_args(ctx, own)
+            node.declare({name: _shown(ctx.params[option.name]) for name, option in options.items()})
+            return super().invoke(ctx)
+
+
+def _parameter(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")
+
+
+def _typed(option: Any, value: Any) -> str | list[str]:
+    """A parameter's YAML as it would be typed after the option, so that it gets the same checks."""
+    items = [str(item) for item in ([value] if isinstance(value, (str, int, float)) else value)]
+    return items if option.multiple or option.nargs > 1 else ",".join(items)
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [str(item) for item in value] or ""
+    return "" if value is None else value
+
+
+def command(
+    ctx: Context,
+    source: Source = None,
+    right: o.Right = None,
+    frame_id: FrameId = None,
+    rgb: Rgb = False,
+    preview: s.Preview = False,
+    preview_at: s.PreviewAt = None,
+    frames: s.Frames = None,
+    rig: o.Rig = None,
+    baseline: o.Baseline = None,
+    rectify: o.Rectify = "after",
+    roi: o.Roi = None,
+    resize: s.Resize = None,
+    topics: Topics = None,
+    top_bottom: o.TopBottom = False,
+    swap: o.Swap = False,
+    timeout: Timeout = None,
+    capture_size: o.CaptureSize = None,
+    fps: o.Fps = None,
+    sensor_mode: o.SensorMode = None,
+    flip: o.Flip = 0,
+    exposure: o.Exposure = None,
+    gain: o.Gain = None,
+    white_balance: s.Balance = None,
+    max_skew: o.MaxSkew = None,
+    model: s.StreamModel = None,
+    denoise: o.Denoise = None,
+    backend: o.Backend = "auto",
+    variant: o.Variant = None,
+    tile: s.Tile = False,
+    max_disparity: o.MaxDisparity = MAX_DISPARITY,
+    strip: o.Strip = None,
+    net_layout: n.NetLayout = None,
+    net_scale: n.NetScale = None,
+    net_multiple: n.NetMultiple = None,
+    net_range: n.NetRange = None,
+    as_json: o.Json = False,
+) -> None:
+    """Run a ROS 2 node that publishes upscaled, rectified pairs.
+
+    What follows --ros-args goes to ROS. Each option is also a parameter, as in -p max_skew:=5.
+    """
+    from diffssr.live.ros_node import run_node
+
+    capture = diffssr.Capture(
+        size=capture_size, fps=fps, sensor_mode=sensor_mode, flip=flip, exposure_ms=exposure, gain=gain,
+        white_balance=white_balance, top_bottom=top_bottom, swap=swap, max_skew_ms=max_skew,
+    )  # fmt: skip
+    summary = run_node(
+        ctx.obj, source, right, topics=topics, capture=capture, timeout=timeout, rig=rig or (), baseline_mm=baseline,
+        frames=frames, frame_id=frame_id, rgb=rgb, model=n.wrapped(model, net_layout, net_scale, net_multiple, net_range),
+        resize=resize, tile=tile, backend=backend, variant=variant, strip=strip, max_disparity=max_disparity, roi=roi,
+        rectify=rectify, denoise=denoise, preview=preview_at or (s.PREVIEW if preview else None),
+    )  # fmt: skip
+    emit(as_json, summary, f"{summary.frames} pairs with {summary.backend}: {summary.line()}.")
