@@ -106,9 +106,9 @@ def _corners(view: Pixels, board: Size) -> Any:
 
 
 def _write(path: Path, left: Lens, right: Lens, rotation: Matrix, shift: Matrix, size: Size) -> None:
-    kind = ".xml" if path.suffix.lower() == ".xml" else ".yml"
+    kind = path.suffix.lower() if path.suffix.lower() in (".xml", ".json") else ".yml"
     storage = cv2.FileStorage(kind, cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
-    storage.writeComment("X_right = R X_left + T")
+    storage.write("convention", "X_right is R X_left + T")  # not a comment, which JSON lacks
     storage.write("unit", "m")
     storage.write("image_width", size.width)
     storage.write("image_height", size.height)

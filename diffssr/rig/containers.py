@@ -59,8 +59,9 @@ def _trees(path: Path) -> list[Any]:
         raise RigError("it is empty")
     if text.lstrip().startswith("<"):
         return [_xml(ElementTree.fromstring(text.strip()))]
+    text = re.sub(r"(?m)^ *//(?![\w+/=]+$).*", "", text)  # a comment in JSON, as OpenCV writes, but not base64
     if re.match(r"\s*(\[\s*)?\{", text):
-        return [json.loads(re.sub(r"(?m)^ *//.*", "", text))]  # OpenCV writes comments into its JSON
+        return [json.loads(text)]
     if len(text := re.sub(r"\[[^\[\]]{2000,}\]", "table", text)) > MAX_TEXT:
         raise RigError(f"it has over {MAX_TEXT // 1000} kB of text, and a rig is a few matrices")
     if re.search(r"(?m)^ *(\[[A-Za-z][^\],\n]*\] *$|[\w.]+ *=[^=\n])", text):

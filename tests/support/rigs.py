@@ -160,7 +160,7 @@ def texts():
             )
         ],
         "opencv split": [storage(".yml", M1=K[0], D1=D[0], M2=K[1], D2=D[1]), storage(".yml", R=R, T=T, R1=r1, P1=p1)],
-        "opencv json": [storage(".json", **arrays)],
+        "opencv json": ["// by OpenCV\n" + storage(".json", **arrays)],
         **{
             f"opencv base64 {kind}": [storage(kind, cv2.FILE_STORAGE_BASE64, **arrays | {"T": T.astype(np.float32)})]
             for kind in (".yml", ".xml", ".json")
