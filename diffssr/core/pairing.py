@@ -32,7 +32,6 @@ class Pairer(Generic[Item]):
         return round(HALF_FRAME * min(periods, default=self._nominal))
 
     def add(self, eye: int, item: Item, ns: int) -> None:
-        ns = round(ns * 10**9) if isinstance(ns, float) else ns  # TRANSITION
         if (interval := ns - self._last.get(eye, ns)) > 0:
             self._intervals[eye].append(interval)
         self._last[eye] = ns

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain
@@ -19,9 +19,10 @@ from diffssr.core.files import PathLike, existing_file
 from diffssr.core.pair import Pixels
 from diffssr.core.pairing import Pairer
 from diffssr.data import video_tags as tags
+from diffssr.data.audio import AudioCopy
 from diffssr.data.images import STEREO_SUFFIXES, read_views, warn_of_depth
 from diffssr.data.layout import Layout
-from diffssr.data.video_damage import Salvage, lost_fragments
+from diffssr.data.video_damage import Salvage, lost_fragments, stated_frames
 from diffssr.data.video_tags import frame_pixels as frame_pixels
 
 log = logging.getLogger(__name__)
@@ -47,9 +48,12 @@ class Timing:
 
 
 class VideoReader:
-    """One video track of a file, read once. Its first frame is decoded at once, as that holds most of the tags."""
+    """One video track of a file, read once. Its first frame is decoded at once, as that holds most of the tags.
 
-    def __init__(self, path: PathLike, track: int = 0) -> None:
+    `rate` serves a bare stream of pictures, such as an .h264, which has no timestamps.
+    """
+
+    def __init__(self, path: PathLike, track: int = 0, rate: Fraction | None = None) -> None:
         self.path = existing_file(path, "a video")
         broken = lost_fragments(self.path)
         try:
@@ -58,12 +62,12 @@ class VideoReader:
         except av.FFmpegError as error:
             raise DiffssrError(f"{path} is cut short or is not a video ({error.strerror}). Copy it again.") from error
         try:
-            self._begin(track, broken=broken)
+            self._begin(track, rate, broken=broken)
         except BaseException:
             self.close()
             raise
 
-    def _begin(self, track: int, *, broken: bool) -> None:
+    def _begin(self, track: int, given: Fraction | None, *, broken: bool) -> None:
         container, cover = self._container, av.stream.Disposition.attached_pic
         tracks = [stream for stream in container.streams.video if not stream.disposition & cover]
         if not tracks or not all(stream.codec_context for stream in tracks):
@@ -72,18 +76,22 @@ class VideoReader:
         stream, codec = tracks[track], tracks[track].codec_context
         # Decoding overwrites the container's tags with the frame's, which may be blank.
         self._matrix, primaries, transfer = codec.colorspace, codec.color_primaries, codec.color_trc
-        rate = Fraction(stream.guessed_rate or stream.average_rate or Timing.rate)
+        self.bare = bool(container.format.flags & av.format.Flags.no_timestamps.value) or self.format == "jpeg_pipe"
+        rate = given if given and self.bare else Fraction(stream.guessed_rate or stream.average_rate or Timing.rate)
+        self.stereo_mode = stream.metadata.get("stereo_mode", "")
         self._codec, self._frames = codec, iter(Salvage(self.path, stream, float(rate), broken=broken))
         if (first := next(self._frames, None)) is None:
             raise DiffssrError(f"{self.path} is cut short or damaged: no frame of it can be read. Copy it again.")
         self.first_frame, self.first_time = frame, time = first
         # For a progress bar: the container's count, or an estimate from its length.
-        self.frames = stream.frames or round((container.duration or 0) / av.time_base * rate) or None
+        self.frames = stated_frames(stream) or round((container.duration or 0) / av.time_base * rate) or None
+        # Audio may begin before the pictures.
+        begins = container.start_time if container.streams.audio else None
         aspect = stream.sample_aspect_ratio or None
         self.timing = Timing(
             rate,
             Fraction(stream.time_base or Timing.tick),
-            start=time if container.start_time is None else min(container.start_time / av.time_base, time),
+            start=time if begins is None else min(begins / av.time_base, time),
             pixel_aspect=1 / aspect if aspect and tags.quarter_turns(frame) % 2 else aspect,
             matrix=tags.colour_matrix(frame, codec, self._matrix),
             untagged_hd=frame.colorspace == self._matrix == tags.UNSPECIFIED and tags.is_hd(frame.width, frame.height),
@@ -96,11 +104,11 @@ class VideoReader:
         first = self.first_frame
         if first.interlaced_frame:
             log.warning("%s is interlaced, and what moves will be combed. Deinterlace it with FFmpeg first.", self.path)
-        for frame, time in chain([(first, self.first_time)], self._frames):
+        for i, (frame, time) in enumerate(chain([(first, self.first_time)], self._frames)):
             image = frame_pixels(frame, tags.colour_matrix(frame, self._codec, self._matrix))
             if frame is first and (bits := max(part.bits for part in frame.format.components)) > 8:
                 warn_of_depth(self.path, bits, image)
-            yield image, round((time - start) * 1e9)
+            yield image, round((i / self.timing.rate if self.bare else time - start) * 10**9)
 
     def close(self) -> None:
         self._container.close()
@@ -111,19 +119,20 @@ class StereoVideo:
 
     Attributes:
         layout: The one given, joined with what the file states.
+        bare: Whether it has no timestamps, so that `fps` sets them.
         eyes: An iterator of (picture, nanoseconds) for each eye, or one of pictures that hold both.
     """
 
-    def __init__(self, paths: list[Path], layout: Layout) -> None:
+    def __init__(self, paths: list[Path], layout: Layout, fps: float | None = None) -> None:
         self.eyes: list[Iterator[tuple[Pixels, int]]]
         self.frames: int | None
-        self._opened = ExitStack()
+        self._opened, self.bare, rate = ExitStack(), False, Fraction(fps).limit_denominator(1001) if fps else None
         if len(paths) == 1 and paths[0].suffix.lower() in STILLS:
             views, self.layout = read_views(paths[0], layout)
             self.eyes, self.frames, self.timing = [iter([(view.rgb, 0)]) for view in views], 1, Timing()
             return
         with ExitStack() as opened:
-            readers = [opened.enter_context(closing(VideoReader(path))) for path in paths]
+            readers = [opened.enter_context(closing(VideoReader(path, rate=rate))) for path in paths]
             first, stated = readers[0], None
             alike = [track for track, size in enumerate(first.track_sizes) if size == first.track_sizes[0]]
             if len(paths) == 1 and len(alike) > 2:
@@ -131,11 +140,11 @@ class StereoVideo:
             if len(paths) == 1 and len(alike) == 2:
                 readers.append(opened.enter_context(closing(VideoReader(first.path, alike[1]))))
             elif len(paths) == 1:
-                stated = tags.stated_layout(first.first_frame, first.path)
+                stated = tags.stated_layout(first.first_frame, first.stereo_mode, first.path)
             for reader in readers[: len(paths)]:
                 if spare := len(reader.track_sizes) - len(readers) // len(paths):
                     log.warning("%s has %d more video track(s), which are left out.", reader.path, spare)
-            self.layout, self.frames = layout | stated, first.frames
+            self.layout, self.frames, self.bare = layout | stated, first.frames, any(one.bare for one in readers)
             self.timing = replace(first.timing, stereo=stated and self.layout)
             self.eyes = [reader.timed(_start(reader, first)) for reader in readers]
             self._opened = opened.pop_all()
@@ -177,16 +186,18 @@ class VideoWriter:
         self._stream.options = {"crf": "16", "bf": "0"} | (
             {"preset": "ultrafast", "tune": "zerolatency"} if live else {}
         )
-        if timing.stereo:  # for H.264 itself, and for Matroska
-            packing, mode = (4, "top_bottom") if timing.stereo.top_bottom else (3, "left_right")
-            self._stream.options["x264-params"], self._stream.metadata["stereo_mode"] = f"frame-packing={packing}", mode
+        # One tag only: FFmpeg 9 cannot convert a file that has both.
+        if timing.stereo and container_format(path) == "matroska":
+            self._stream.metadata["stereo_mode"] = "top_bottom" if timing.stereo.top_bottom else "left_right"
+        elif timing.stereo:
+            self._stream.options["x264-params"] = f"frame-packing={4 if timing.stereo.top_bottom else 3}"
         codec = self._stream.codec_context
         self._stream.time_base = codec.time_base = timing.tick
         codec.color_range = ColorRange.MPEG
         codec.color_primaries, codec.color_trc = timing.primaries, timing.transfer
         if timing.pixel_aspect:
             codec.sample_aspect_ratio = timing.pixel_aspect
-        self._audio = _Audio(audio, self._container, timing.start) if audio else None
+        self._audio = AudioCopy(_open(audio), audio, self._container, timing.start) if audio else None
 
     def write(self, image: Pixels, time: float) -> None:
         stream, timing = self._stream, self._timing
@@ -221,44 +232,6 @@ class VideoWriter:
             if self._audio:
                 self._audio.close()
             self._container.close()
-
-
-class _Audio:
-    def __init__(self, path: Path, output: av.container.OutputContainer, start: float) -> None:
-        self._source, self._output = _open(path), output
-        extras = {"subtitles": self._source.streams.subtitles, "chapters": self._source.chapters()}
-        if dropped := [name for name, found in extras.items() if found]:
-            log.warning("The %s of %s are not copied.", " and ".join(dropped), path)
-        self._streams = {}
-        for track in self._source.streams.audio:
-            try:
-                stream = self._streams[track.index] = output.add_stream_from_template(track)
-            except ValueError as error:
-                raise DiffssrError(f"The audio of {path} does not fit the output ({error}). Write a .mkv.") from error
-            stream.metadata.update({key: track.metadata[key] for key in ("language", "title") if key in track.metadata})
-            if stream.layout.name.endswith(" channels"):  # AVI only counts them, and MP4 wants their places
-                stream.layout = av.AudioLayout(f"{stream.layout.nb_channels}c")
-        self._packets = self._shifted(start) if self._streams else iter(())
-        self._next = next(self._packets, None)
-
-    def _shifted(self, start: float) -> Iterator[av.Packet[av.AudioStream]]:
-        """As far as they can be read. A muxer refuses one that steps back in time, as damage makes some do."""
-        last: dict[int, int] = {}
-        with suppress(av.FFmpegError, IndexError):
-            for packet in self._source.demux(*self._source.streams.audio):
-                if packet.dts is not None and packet.dts > last.get(packet.stream_index, packet.dts - 1):
-                    last[packet.stream_index] = packet.dts
-                    packet.pts = packet.dts = packet.dts - round(start / packet.time_base)
-                    yield packet
-
-    def copy_until(self, time: float) -> None:
-        while (packet := self._next) is not None and packet.dts * packet.time_base < time:  # type: ignore[operator]
-            packet.stream = self._streams[packet.stream_index]
-            self._output.mux(packet)
-            self._next = next(self._packets, None)
-
-    def close(self) -> None:
-        self._source.close()
 
 
 def container_format(path: Path) -> str:

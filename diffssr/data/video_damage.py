@@ -16,6 +16,12 @@ REORDER = 16  # a decoder gives a frame at most this many frames late
 FRAMING = 256  # more bytes than Matroska puts between two packets
 TS_PACKETS = (188, 192, 204)
 SHOWN = 5
+UNKNOWN = 2**30  # the count in an AVI that FFmpeg wrote to a pipe
+
+
+def stated_frames(stream: av.VideoStream) -> int:
+    """By the container, or 0."""
+    return stream.frames if stream.frames < UNKNOWN else 0
 
 
 def lost_fragments(path: Path) -> bool:
@@ -42,6 +48,7 @@ class Salvage:
         self._format = stream.container.format.name
         self._flaws = 0  # packets and frames that were found bad
         self._near = 0  # for this many frames, a gap is put down to damage
+        self._joined_at: float | None = None  # the first packet's time, if it is no key frame
         self._packets, self._read_to, self._reached, self._stopped = 0, 0, 0.0, False
 
     def __iter__(self) -> Iterator[tuple[av.VideoFrame, float]]:
@@ -50,6 +57,9 @@ class Salvage:
         for count, frame in enumerate(self._frames(), 1):
             if count == 1:
                 start = time = frame.time or 0.0
+                if self._joined_at is not None and (lost := round((start - self._joined_at) / self._step)) > 0:
+                    places.append(f"{lost} frame(s) are lost before its first key frame")
+                    told = self._flaws
             else:
                 last, time = time, frame.time if frame.pts is not None and frame.time > time else time + self._step
                 if (lost := round((time - last) / self._step) - 1) > 0 and (self._near or self._broken):
@@ -97,6 +107,8 @@ class Salvage:
                 ticks = (packet.pts or 0) + (packet.duration or 0)
                 self._reached = max(self._reached, float(ticks * packet.time_base))
                 if packet.stream_index == self._stream.index:
+                    if not (self._packets or packet.is_keyframe or packet.pts is None):
+                        self._joined_at = float(packet.pts * packet.time_base)
                     self._packets += 1
                     if packet.is_corrupt:
                         self._flaw()
@@ -116,7 +128,7 @@ class Salvage:
             self._stopped |= not length and size > self._read_to + FRAMING
             return round((length - end) / self._step) if length > max(self._reached, end) + 2 * self._step else 0
         if self._format == "avi":  # which counts ticks, and so the gaps of a varying rate too
-            return max(round((float(stream.frames * stream.time_base) - end) / self._step), 0)
+            return max(round((float(stated_frames(stream) * stream.time_base) - end) / self._step), 0)
         if self._format == "mpegts":
             self._stopped |= all(size % packet for packet in TS_PACKETS)
         return max(stream.frames - self._packets, 0) if end / self._step < stream.frames - 0.5 else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import mmap
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,8 @@ EXACT = 0x2 | 0x2000 | 0x40000
 # By FFmpeg's AVStereo3DType.
 FLAT, SIDE_BY_SIDE, TOP_BOTTOM, QUINCUNX = 0, 1, 2, 5
 WOVEN = {3: "alternate frames", 4: "a checkerboard", 6: "alternate rows", 7: "alternate columns"}
+ST3D = b"\0\0\0\x0dst3d\0\0\0\0"  # the box up to its mode
+ST3D_MODES = {b"\1": Layout(top_bottom=True), b"\2": Layout(), b"\4": Layout(swap=True)}
 
 
 def is_hd(width: int, height: int) -> bool:
@@ -56,18 +59,29 @@ def quarter_turns(frame: av.VideoFrame) -> int:
     return round(frame.rotation / 90)
 
 
-def stated_layout(frame: av.VideoFrame, path: Path) -> Layout | None:
+def stated_layout(frame: av.VideoFrame, stereo_mode: str, path: Path) -> Layout | None:
     """By Matroska's StereoMode, MP4's st3d box or a frame-packing SEI, which FFmpeg all reads into one form."""
     kind, flags = _side_data(frame, "STEREO3D", 2) or (FLAT, 0)
+    if stereo_mode.startswith("anaglyph"):
+        raise DiffssrError(f"{path} is an anaglyph, whose views cannot be parted. Give a side-by-side video.")
     if kind in WOVEN:
         raise DiffssrError(
             f"{path} holds its views as {WOVEN[kind]}, which is not read. Put them side by side with FFmpeg's stereo3d."
         )
     if kind in (SIDE_BY_SIDE, QUINCUNX, TOP_BOTTOM):
         return Layout(top_bottom=kind == TOP_BOTTOM, swap=bool(flags & 1))
-    if kind != FLAT:
+    if kind == FLAT:
+        return None
+    if (layout := _st3d(path)) is None:
         log.warning("%s is tagged as stereo, but not as two halves. If it is MV-HEVC, give a video of each eye.", path)
-    return None
+    return layout
+
+
+def _st3d(path: Path) -> Layout | None:
+    """FFmpeg writes a vexu box after this one, and on reading lets that blank out what this one says."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        place = data.rfind(ST3D)
+        return ST3D_MODES.get(data[place + len(ST3D) : place + len(ST3D) + 1]) if place >= 0 else None
 
 
 def _side_data(frame: av.VideoFrame, name: str, count: int) -> tuple[int, ...] | None:

@@ -31,6 +31,7 @@ FLAGS = {
     "sensor_mode": "--sensor-mode",
     "exposure_ms": "--exposure",
     "gain": "--gain",
+    "white_balance": "--white-balance",
     "fps": "--fps",
     "max_skew_ms": "--max-skew",
 }
@@ -57,9 +58,10 @@ class Recording(Source):
 
 class VideoSource(Recording):
     def __init__(self, paths: list[Path], capture: Capture) -> None:
-        name, self._video = " and ".join(map(str, paths)), StereoVideo(paths, capture.layout)
+        name, self._video = " and ".join(map(str, paths)), StereoVideo(paths, capture.layout, capture.fps)
         layout = self._video.layout
-        refuse_camera_settings(capture, name, but=["max_skew_ms"] if len(self._video.eyes) == 2 else [])
+        uses = {"max_skew_ms": len(self._video.eyes) == 2, "fps": self._video.bare}
+        refuse_camera_settings(capture, name, but=[field for field in uses if uses[field]])
         capture = replace(capture, top_bottom=layout.top_bottom, swap=layout.swap)
         super().__init__(name, capture, live=False, timing=self._video.timing)
         self.files, self.audio, self.count = paths, paths[0], self._video.frames

@@ -106,6 +106,35 @@ def test_an_avis_sound_goes_into_mp4(cli, tmp_path):
         assert sum(frame.samples for frame in container.decode(audio=0)) == 800
 
 
+@pytest.mark.parametrize(("codec", "output"), [("pcm_u8", "out.mp4"), ("flac", "out.mov")])
+def test_audio_that_does_not_fit_the_output_is_converted(cli, tmp_path, codec, output):
+    with av.open(str(tmp_path / "in.mkv"), "w") as container:
+        video, audio = container.add_stream("mjpeg", 1, pix_fmt="yuvj420p"), container.add_stream(codec, 8000)
+        tone = av.AudioFrame.from_ndarray(np.sin(np.arange(8000, dtype="f4") * np.pi / 10)[None] / 2, "flt", "mono")
+        tone.sample_rate, tone.pts, video.width, video.height = 8000, 0, 64, 32
+        container.mux(video.encode(av.VideoFrame.from_ndarray(counting_images(1)[0])) + audio.encode(tone))
+        container.mux(audio.encode())
+    assert "becomes AAC" in cli("upscale", tmp_path / "in.mkv", "-o", tmp_path / output, *BICUBIC).err
+    with av.open(str(tmp_path / output)) as container:
+        samples = np.hstack([frame.to_ndarray()[0] for frame in container.decode(audio=0)])
+    assert np.abs(np.fft.rfft(samples[:48_000])).argmax() == 400 and len(samples) == pytest.approx(48_000, rel=0.05)
+
+
+def test_joined_clips_keep_their_audio(cli, tmp_path):
+    clip = write_video(tmp_path / "clip.ts", counting_images(10), rate=10, audio=True)
+    (tmp_path / "in.ts").write_bytes(clip.read_bytes() * 2)
+    assert cli("upscale", tmp_path / "in.ts", "-o", tmp_path / "out.mp4", *BICUBIC).code == 0
+    with av.open(str(tmp_path / "out.mp4")) as container:
+        assert [float(one.duration * one.time_base) for one in container.streams] == pytest.approx([2, 2], abs=0.3)
+
+
+def test_a_bare_stream_takes_its_rate_from_the_flag(cli, tmp_path):
+    source = write_video(tmp_path / "in.h264", counting_images(4), rate=25)
+    for flags, step in (((), 0.04), (("--fps", 10), 0.1)):
+        assert cli("stream", source, "-o", tmp_path / "out.mp4", *flags, *BICUBIC).code == 0
+        assert read_video(tmp_path / "out.mp4")[1] == pytest.approx(np.arange(4) * step)
+
+
 def test_two_videos_pair_by_time(cli, tmp_path):
     images = counting_images(6)
     left = write_video(tmp_path / "l.mkv", images, times=[0, 0.04, 0.08, 0.12, 0.16, 0.2])

@@ -88,3 +88,23 @@ def test_a_damaged_duration_tag_does_no_harm(cli, tmp_path, tag):
     path.write_bytes(data.replace(b"00:00:01.", tag))
     result = cli("upscale", path, "-o", tmp_path / "out.mkv", *BICUBIC, "--json")
     assert result.json["pairs"] == COUNT and "damaged" not in result.err
+
+
+def test_an_avi_that_was_written_to_a_pipe_is_whole(tmp_path, caplog):
+    class Pipe:
+        write = (data := bytearray()).extend
+
+    with av.open(str(write(tmp_path / "a.avi"))) as source, av.open(Pipe(), "w", "avi") as piped:
+        stream = piped.add_stream_from_template(source.streams.video[0])
+        for packet in filter(lambda packet: packet.size, source.demux(video=0)):
+            packet.stream, packet.pts = stream, packet.dts
+            piped.mux(packet)
+    (tmp_path / "piped.avi").write_bytes(Pipe.data)
+    assert frames_read(tmp_path / "piped.avi") == COUNT and not warnings_in(caplog)
+
+
+def test_a_recording_that_was_joined_between_key_frames_says_so(tmp_path, caplog):
+    with av.open(str(path := write(tmp_path / "a.ts"))) as container:
+        place = list(container.demux(video=0))[4].pos
+    path.write_bytes(path.read_bytes()[place:])
+    assert frames_read(path) == COUNT - 10 and "6 frame(s) are lost before" in warnings_in(caplog)[0]

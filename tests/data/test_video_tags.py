@@ -99,11 +99,31 @@ def test_a_stereo_tag_is_obeyed_and_kept(cli, tmp_path, name, tags, axis, step):
         assert struct.unpack_from("2i", bytes(frame.side_data["STEREO3D"])) == (2 - axis, 0) and aspect in (None, 1)
     with av.open(str(tmp_path / "out.mkv")) as container:
         assert container.streams.video[0].metadata["stereo_mode"] == ("top_bottom", "left_right")[axis]
+    assert b"frame-packing" in output.read_bytes() and b"frame-packing" not in (tmp_path / "out.mkv").read_bytes()
+
+
+def test_an_st3d_box_holds_though_a_vexu_box_follows_it(cli, tmp_path):
+    views = [np.full((32, 48, 3), level, np.uint8) for level in (50, 200)]
+    path = write(tmp_path / "a.mp4", av.VideoFrame.from_ndarray(np.vstack(views), "rgb24"))
+    data, extra = bytearray(path.read_bytes()), box(b"st3d", b"\0\0\0\0\1")
+    extra += box(b"vexu", box(b"eyes", box(b"stri", b"\0\0\0\0\3")))
+    for kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+        (size,) = struct.unpack_from(">I", data, place := data.rindex(kind) - 4)
+        struct.pack_into(">I", data, place, size + len(extra))
+    path.write_bytes(data[: place + size] + extra + data[place + size :])
+    assert "warning" not in cli("upscale", path, "-o", tmp_path / "out", *BICUBIC).err
+    assert load(tmp_path / "out/right/000000.png").mean() == pytest.approx(200, abs=3)
+
+
+def box(kind, content):
+    return struct.pack(">I", 8 + len(content)) + kind + content
 
 
 def test_interleaved_views_are_refused_and_interlacing_is_named(cli, tmp_path):
     frame, out = av.VideoFrame.from_ndarray(np.zeros((32, 64, 3), np.uint8), "rgb24"), tmp_path / "out.mp4"
     rows = write(tmp_path / "rows.mkv", frame, metadata={"stereo_mode": "row_interleaved_lr"})
     cli("upscale", rows, "-o", out, *BICUBIC).refused("alternate rows")
+    colours = write(tmp_path / "colours.mkv", frame, metadata={"stereo_mode": "anaglyph_cyan_red"})
+    cli("upscale", colours, "-o", out, *BICUBIC).refused("anaglyph")
     fields = write(tmp_path / "fields.mp4", frame, options={"flags": "+ildct"})
     assert "is interlaced" in cli("upscale", fields, "-o", out, *BICUBIC).err

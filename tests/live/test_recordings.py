@@ -77,7 +77,9 @@ def test_an_error_in_a_generator_reaches_its_user_as_itself(tmp_path, output, li
     assert caught.value is error
 
 
-@pytest.mark.parametrize("flag", ["--exposure=5", "--gain=2", "--capture-size=8x8", "--sensor-mode=1", "--max-skew=5"])
+@pytest.mark.parametrize(
+    "flag", ["--exposure=5", "--gain=2", "--capture-size=8x8", "--white-balance=shade", "--max-skew=5"]
+)
 def test_a_cameras_settings_are_refused_for_recordings(cli, tmp_path, flag):
     video = making.write_video(tmp_path / "in.mp4", making.counting_images(1))
     for source in (video, making.write_pairs(tmp_path / "in", 1, width=8, height=8)):
