@@ -103,14 +103,18 @@ def tuned_mask():
 def board_residual(pairs, width):
     """How far the corners lie from the best homography, in the pixels of a camera of that width: an RMS."""
     squares, grid = [], np.float32(list(np.ndindex(BOARD[::-1])))
+
+    def fitted(corners):
+        return cv2.perspectiveTransform(grid[None], cv2.findHomography(grid, corners)[0])[0]
+
     for view in (view[..., 1].copy() for pair in pairs for view in pair.stacked()):
         zoom = view.shape[1] // width
         found, corners = cv2.findChessboardCorners(view, BOARD)
         assert found, "the checkerboard was not found"
         stop = cv2.TERM_CRITERIA_EPS + cv2.TERM_CRITERIA_COUNT, 100, 1e-4
-        corners = cv2.cornerSubPix(view, corners, (4 * zoom,) * 2, (-1, -1), stop).reshape(-1, 2) / zoom
-        fitted = cv2.perspectiveTransform(grid[None], cv2.findHomography(grid, corners)[0])[0]
-        squares.append(np.square(fitted - corners).sum(1))
+        # The detector puts a corner several pixels off now and then, so the search starts from a fit to them all.
+        corners = cv2.cornerSubPix(view, fitted(corners), (4 * zoom,) * 2, (-1, -1), stop).reshape(-1, 2) / zoom
+        squares.append(np.square(fitted(corners) - corners).sum(1))
     return np.sqrt(np.mean(squares))
 
 
