@@ -65,6 +65,7 @@ def write_report(
     by_name = {check.name: check for check in checks}
     engines = {variant: by_name[key] for variant in bundle.graphs if (key := f"{variant} engine") in by_name}
     scored = [[(case, case.hr.stacked()) for case in scene if case.hr] for scene in cases]
+    hardest = min((item for scene in scored for item in scene), key=lambda it: psnr(it[0].bicubic().left, it[1][0]))
     page = PAGES.get_template("report.html").render(
         spec=bundle.graphs["fp16"],
         model=Path(bundle.spec.origin.model).name,
@@ -92,7 +93,7 @@ def write_report(
         warnings=warnings,
         folder=shlex.quote(f"./{name}"),
         rig_flags=_flags(rig or Rectifier()),
-        pictures={caption: _png(view) for caption, view in _crops(bundle, *scored[0][0]).items()},
+        pictures={caption: _png(view) for caption, view in _crops(bundle, *hardest).items()},
         error_gain=ERROR_GAIN,
     )
     (bundle.folder / REPORT).write_text(page, "utf-8", errors="replace")

@@ -32,7 +32,7 @@ def test_a_shipped_name_is_compiled_with_no_torch():
     code = "import sys; sys.modules['torch'] = None; from diffssr.cli.main import main; main()"
     command = [sys.executable, "-c", code, "inspect", "rt-x2", "--size", "75x41"]
     text = " ".join(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
-    assert "fp16 at 75x41" in text and "fused attentions 2" in text and "roofline bound" in text and "floor" not in text
+    assert "fp16 at 75x41" in text and "fused attentions 3" in text and "roofline bound" in text and "floor" not in text
 
 
 def test_a_preset_is_sized_untrained(no_compiler, monkeypatch):

@@ -32,7 +32,7 @@ def engine(graph, store):
 def test_the_engine_file_is_the_builders_bytes(engine):
     data, manifest = engine.read_bytes(), json.loads(engine.with_suffix(".engine.json").read_text())
     assert data[1:4] == b"trt" and b"diffssr-engine" not in data
-    assert manifest["fused_attention"] == 2
+    assert manifest["fused_attention"] == 3
     assert manifest["sha256"] == hashlib.sha256(data).hexdigest()
     assert (manifest["status"], manifest["target"]["sm"], manifest["graph"]["precision"]) == (
         "compiled, not run",
@@ -59,7 +59,7 @@ def test_build_says_what_it_needs(cli, graph, tmp_path):
 @pytest.mark.parametrize("name", shipped.checkpoints())
 def test_shipped_models_fuse_all_attention_and_meet_their_bound(name):
     cost, heavy = inspect_graph(name, size="640x360"), name.startswith("hq")
-    assert (cost.fused_attention, cost.loose_softmax) == (6 if heavy else 2, 0)
+    assert (cost.fused_attention, cost.loose_softmax) == (9 if heavy else 3, 0)
     assert cost.floor_ms["Orin Nano 8GB Super"] <= (150 if heavy else 20)
 
 
@@ -87,7 +87,7 @@ def test_a_full_width_paper_block_fuses_within_its_share_of_the_budget(tmp_path)
 
 def test_int8_keeps_attention_fused_and_the_unfused_graph_has_none(bundle):
     int8, unfused = (inspect_graph(bundle, variant=variant) for variant in ("int8", "unfused"))
-    assert (int8.fused_attention, int8.loose_softmax, unfused.fused_attention) == (2, 0, 0)
+    assert (int8.fused_attention, int8.loose_softmax, unfused.fused_attention) == (3, 0, 0)
 
 
 @pytest.mark.parametrize("large", [False, True])

@@ -143,10 +143,10 @@ def test_a_bundles_own_engine_that_does_not_fit_is_passed_over(gpu, toy, carried
 
 def test_too_few_fused_attentions_give_a_warning(graph, gpu, cli, tmp_path):
     result = cli("build", graph, "-o", tmp_path / "e.engine", "--json")
-    assert result.json["fused_attention"] == 2 and "warning" not in result.err
+    assert result.json["fused_attention"] == 3 and "warning" not in result.err
     gpu.unfused = {graph.stem}
     result = cli("build", graph, "-o", tmp_path / "e.engine", "--json")
-    assert result.json["fused_attention"] == 0 and "fused only 0 of the graph's 2 attentions" in result.err
+    assert result.json["fused_attention"] == 0 and "fused only 0 of the graph's 3 attentions" in result.err
 
 
 def test_a_build_that_would_not_fit_names_a_size_that_does(gpu, cli, tmp_path):
