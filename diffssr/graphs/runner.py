@@ -25,6 +25,7 @@ def open_session(model: onnx.ModelProto, *, in_order: bool = False) -> Any:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.log_severity_level = 3
+    options.enable_cpu_mem_arena = False  # it keeps a third more than a large picture needs
     # Q/DQ is simulated in float: the CPU's integer kernels saturate where TensorRT's do not.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the codecs need the cores too

@@ -45,7 +45,8 @@ def load(model: PathLike, strip: int | None = None) -> Checkpoint:
     config, history = None, ()
     if record:
         with records.parse("checkpoint", record, path) as fields:
-            config, history = config_from(fields["config"]), tuple(fields["history"])
+            config = config_from(fields["config"])
+            history = records.checked(tuple(fields["history"]), tuple[dict[str, Any], ...], "history")
     try:
         if config is None:
             config, state = _recognised(state)
@@ -90,7 +91,7 @@ def config_fields(config: Config) -> dict[str, Any]:
 
 def config_from(fields: dict[str, Any]) -> Config:
     sizes: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items() if k != "family"}
-    return {kind.family: kind.config_type for kind in ARCHITECTURES}[fields["family"]](**sizes)
+    return records.checked({kind.family: kind.config_type for kind in ARCHITECTURES}[fields["family"]](**sizes))
 
 
 def with_strip(config: Any, strip: int | None) -> Config:

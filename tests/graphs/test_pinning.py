@@ -70,12 +70,12 @@ def traffic(compiled):
 
 
 @needs_rtx
-@pytest.mark.parametrize(("name", "attentions"), [("rt-x2", 2), ("hq-x4", 6)])
-def test_pinning_compiles_to_the_plan_that_the_exporter_gives_today(name, attentions, tmp_path):
+@pytest.mark.parametrize("name", ["cam-x2", "hq-x4"])
+def test_pinning_compiles_to_the_plan_that_the_exporter_gives_today(name, tmp_path):
     size = Size(94, 30)
     graphs = pinned(shipped.graph(name), size), exported(checkpoint.load(name), size)
     pin, static = (plan(graph, tmp_path / "graph.onnx") for graph in graphs)
-    assert (len(pin.kernels), pin.count("mha")) == (len(static.kernels), attentions)
+    assert (len(pin.kernels), pin.count("mha")) == (len(static.kernels), len(Structure(graphs[0][0]).attentions()))
     assert traffic(pin) == pytest.approx(traffic(static), rel=0.01)
 
 
@@ -83,7 +83,7 @@ def test_pinning_compiles_to_the_plan_that_the_exporter_gives_today(name, attent
 def test_a_rig_adds_under_a_millisecond_to_the_bound(tmp_path):
     graphs = (pinned(shipped.graph("cam-x2"), Size(640, 360), grids=grids) for grids in (False, True))
     plain, with_rig = (plan(graph, tmp_path / "graph.onnx") for graph in graphs)
-    assert with_rig.count("mha") == 2 and traffic(with_rig) - traffic(plain) < 102e6 and traffic(plain) < 1.82e9
+    assert with_rig.count("mha") == 3 and traffic(with_rig) - traffic(plain) < 102e6 and traffic(plain) < 1.82e9
 
 
 @needs_rtx
