@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from diffssr.export.passes.editing import Replacement, Shape, operands, scaling, shape, source
+from diffssr.export.passes.editing import Replacement, Shape, operands, scalar, scaling, shape, source
 
 WIDTHS = range(16, 257, 8)
 
@@ -53,7 +53,7 @@ def apply(graph: ir.Graph) -> int:
 
 def _chains(softmax: ir.Node) -> Iterator[Chain]:
     scores = operands(softmax)[0]
-    rank, start = len(shape(scores)), _traced_back(scores)
+    rank, start = len(shape(scores)), _traced_back(scores, last=True)
     if start is None or (axis := softmax.attributes.get_int("axis", -1) % rank - rank) < -2:
         return
     pending = [((*start.steps, (softmax, scores)), axis)]
@@ -68,7 +68,7 @@ def _chains(softmax: ir.Node) -> Iterator[Chain]:
                 yield chain  # it sums over the softmax's axis
 
 
-def _traced_back(scores: ir.Value, depth: int = 8) -> Chain | None:
+def _traced_back(scores: ir.Value, depth: int = 8, *, last: bool = False) -> Chain | None:
     node = scores.producer()
     if node is None or depth == 0 or len(shape(scores)) < 2:
         return None
@@ -78,11 +78,15 @@ def _traced_back(scores: ir.Value, depth: int = 8) -> Chain | None:
         candidates = [scaled[0]]
     elif source(scores, "Add"):
         candidates = [value for value in operands(node) if shape(value) == shape(scores)]
+    elif last and source(scores, "Where"):  # masked_fill
+        kept = [a for a, b in (operands(node)[1:], operands(node)[:0:-1]) if scalar(b) is not None]
+        candidates = [value for value in kept if shape(value) == shape(scores)]
     else:
         candidates = operands(node)[:1] if _is_view(node) else []
     for value in candidates:
         chain = _traced_back(value, depth - 1)
-        if chain and (node.op_type != "Add" or _heads_axis(shape(scores), _batch(chain)[1]) is not None):
+        broadcasts = node.op_type in ("Add", "Where")
+        if chain and (not broadcasts or _heads_axis(shape(scores), _batch(chain)[1]) is not None):
             return Chain(chain.product, (*chain.steps, (node, value)))
     return None
 
@@ -150,13 +154,15 @@ def _write(chain: Chain) -> None:
 
     # Replay the steps on Q, K and the biases instead of on the scores.
     q, k = grouped(operands(chain.product)[0]), swapped(grouped(operands(chain.product)[1]))
-    biases, gain, turned = list[ir.Value](), 1.0, False
+    biases, gain, turned, fill = list[ir.Value](), 1.0, False, None
     for node, scores in chain.steps:
         if node.op_type == "Softmax":
             turned = node.attributes.get_int("axis", -1) not in (-1, len(shape(scores)) - 1)
             break
         if node.op_type == "Add":
             biases.append(_grouped_bias(new, operands(node)[node.inputs[0] is scores], shape(scores), batch))
+        elif node.op_type == "Where":
+            fill = node, scores
         elif node.op_type == "Transpose":
             q, k, biases = k, q, [swapped(bias) for bias in biases]
         elif factor := scaling(node):
@@ -169,6 +175,11 @@ def _write(chain: Chain) -> None:
     y = new.op("MatMul", [padded(scaled(q, gain)), swapped(padded(k))], (*batch, queries, keys))
     for bias in biases:
         y = new.op("Add", [y, bias], shape(y))
+    if fill:
+        mask, *choices = operands(fill[0])
+        mask = _grouped_bias(new, mask, shape(fill[1]), batch)
+        choices = [y if value is fill[1] else new.constant(scalar(value) or 0) for value in choices]
+        y = new.op("Where", [swapped(mask) if turned else mask, *choices], shape(y))
     y = new.op("MatMul", [new.op("Softmax", [y], shape(y), axis=-1), padded(v)], (*batch, queries, width))
     if width != (kept := chain.widths[1]):
         y = new.op("Slice", [y, *(new.constant([i], np.int64) for i in (0, kept, 3))], (*batch, queries, kept))

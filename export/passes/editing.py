@@ -72,7 +72,7 @@ class Replacement:
         return value
 
     def op(self, kind: str, inputs: Sequence[ir.Value], result: Sequence[int], **attributes: Any) -> ir.Value:
-        value = ir.Value(name=self._name(kind), shape=ir.Shape(result), type=inputs[0].type)
+        value = ir.Value(name=self._name(kind), shape=ir.Shape(result), type=inputs[kind == "Where"].type)
         self._graph.insert_before(self._old, ir.node(kind, inputs, attributes, outputs=[value], name=value.name))
         return value
 

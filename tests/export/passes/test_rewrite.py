@@ -143,6 +143,37 @@ def test_a_fourier_transform_becomes_matrix_products(transforms, name):
     assert not found.keys() & {"DFT", "Mul", "Div"}
 
 
+RESIZES = {
+    "cubic": lambda x: F.interpolate(x, scale_factor=3, mode="bicubic"),
+    "by a fraction": lambda x: F.interpolate(x, scale_factor=(1, 1.5), mode="bicubic"),
+    "corners": lambda x: F.interpolate(x, (5, 14), mode="bicubic", align_corners=True),
+    "antialiased": lambda x: F.interpolate(x, (3, 4), mode="bilinear", antialias=True),
+}
+CUBE = noise(3, 9, 4)
+PRODUCTS = {
+    "two summed": (lambda x: torch.einsum("bchw,dwc->hdb", x, CUBE), True),
+    "row by row": (lambda x: torch.einsum("bchi,bchj->bhij", x, x.tanh()), True),
+    "broadcast": (lambda x: torch.einsum("bchw,bcw->bhw", x, x[:1, :, 0]), False),
+    "summed alone": (lambda x: torch.einsum("bchw,cd->bd", x, CUBE[0, :4]), False),
+    "ellipsis": (lambda x: torch.einsum("...w,wd->...d", x, CUBE[0]), False),
+}
+
+
+@pytest.fixture(scope="module")
+def others():
+    return Traced(RESIZES | {name: form for name, (form, _) in PRODUCTS.items()}, 2, 4, 6, 9)
+
+
+@pytest.mark.parametrize("name", RESIZES)
+def test_a_cubic_or_antialiased_resize_becomes_weighted_sums(others, name):
+    assert "Resize" in operators(others.graph(name)) and "Resize" not in operators(others.rewritten(name))
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_an_einsum_becomes_a_matrix_product_if_it_is_one(others, name):
+    assert operators(others.rewritten(name))["MatMul"] == PRODUCTS[name][1]
+
+
 POSITIONS, MASK, SKEWED = noise(3, 5, 5), noise(2, 5, 5), noise(5, 4)
 
 
@@ -177,7 +208,23 @@ def with_map_kept(x):
     return weights @ v + weights[..., :1]
 
 
+def by_einsum(x):
+    q, k, v = parts(x)
+    return torch.einsum("bhij,bhjd->bihd", (torch.einsum("b h i d, b h j d -> b h i j", q, k) / 3).softmax(-1), v)
+
+
+def filled(x, value, axis=-1):
+    q, k, v = parts(x)
+    weights = (q @ k.mT).masked_fill(HIDDEN, value).softmax(axis)
+    return (weights if axis == -1 else weights.mT) @ v
+
+
+HIDDEN = torch.ones(5, 5).triu(2).bool()
 ATTENTIONS = {
+    "by einsum": (by_einsum, 1),
+    "filled with infinity": (lambda x: filled(x, -torch.inf), 1),
+    "filled, by columns": (lambda x: filled(x, -1e9, -2), 1),
+    "a mask of -1e9": (lambda x: F.scaled_dot_product_attention(*parts(x), HIDDEN * -1e9), 1),
     "narrow heads": (lambda x: plain(*parts(x)), 1),
     "rank 3": (lambda x: plain(*parts(x.flatten(0, 1), 16, 16)), 1),
     "rank 5, wide values": (lambda x: plain(*parts(x.view(2, 2, 3, 5, 32), 16, 30)), 1),
@@ -206,11 +253,12 @@ def test_attention_comes_out_in_the_form_that_fuses(attentions, name):
     assert operators(model)["Softmax"] == ATTENTIONS[name][1] == operators(model)["MatMul"] / 2
     for softmax in (node for node in model.graph.node if node.op_type == "Softmax"):
         first, (last,) = structure.producer[softmax.input[0]], structure.consumers[softmax.output[0]]
-        while first.op_type == "Add":
-            first = structure.producer[first.input[0]]
+        while first.op_type in ("Add", "Where"):
+            first = structure.producer[first.input[-1 if first.op_type == "Where" else 0]]
         assert first.op_type == last.op_type == "MatMul"
         q, v = structure.shapes[first.input[0]], structure.shapes[last.input[1]]
         assert len(q) == len(v) == 4 and q[3] == v[3] and q[3] in (16, 24, 32)
+    assert all(onnx.numpy_helper.to_array(tensor).min() > -65504 for tensor in model.graph.initializer)
     assert rewrite(model) == model
 
 

@@ -1,0 +1,37 @@
+"""An Einsum that is a matrix product becomes one, so that it is costed, quantised and seen as part of an attention."""
+
+from __future__ import annotations
+
+import math
+
+import onnx_ir as ir
+
+from diffssr.export.passes.editing import Replacement, operands, shape
+
+
+def apply(graph: ir.Graph) -> int:
+    return sum(_replace(node) for node in list(graph) if node.op_type == "Einsum" and len(node.inputs) == 2)
+
+
+def _replace(node: ir.Node) -> bool:
+    given, arrow, out = node.attributes.get_string("equation", "").replace(" ", "").partition("->")
+    terms, values = given.split(","), operands(node)
+    if not arrow or any(
+        len(shape(x)) != len(set(t)) or len(set(t)) != len(t) for t, x in zip(terms, values, strict=True)
+    ):
+        return False  # an ellipsis or a diagonal
+    first, second = (dict(zip(term, shape(x), strict=True)) for term, x in zip(terms, values, strict=True))
+    batch, summed = [i for i in out if i in first and i in second], [i for i in first if i not in out]
+    rows, columns = [i for i in out if i not in second], [i for i in out if i not in first]
+    if not summed or set(second) != {*batch, *summed, *columns} or any(first[i] != second[i] for i in batch + summed):
+        return False
+    new, sides = Replacement(node), first | second
+
+    def matrices(operand: int, *groups: list[str]) -> ir.Value:
+        x = new.transpose(values[operand], [terms[operand].index(i) for group in (batch, *groups) for i in group])
+        return new.reshape(x, [*(sides[i] for i in batch), *(math.prod(sides[i] for i in group) for group in groups)])
+
+    a, b, made = matrices(0, rows, summed), matrices(1, summed, columns), batch + rows + columns
+    product = new.reshape(new.op("MatMul", [a, b], (*shape(a)[:-1], shape(b)[-1])), [sides[i] for i in made])
+    new.finish(new.transpose(product, [made.index(i) for i in out]))
+    return True
