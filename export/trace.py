@@ -16,11 +16,13 @@ import onnx
 import onnx_ir as ir
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from diffssr.core.errors import DiffssrError
 from diffssr.export.tidying import tidy
 from diffssr.formats.graph import INPUT, IR_VERSION, OPSET, OUTPUT, GraphSpec
 from diffssr.formats.inputs import NOISE
+from diffssr.model.foreign_code import place
 from diffssr.model.network import Network
 
 
@@ -46,9 +48,9 @@ def traced(contract: nn.Module, spec: GraphSpec, *, free_size: bool = False) -> 
         for name, shape in shapes.items()
     )
     with _quiet(), _module_named(contract), torch.no_grad():
-        program = torch.export.export(
-            contract, example, dynamic_shapes=_free_sides(spec) if free_size else None, strict=False
-        )
+        with _MaskedAssignments():
+            sides = _free_sides(spec) if free_size else None
+            program = torch.export.export(contract, example, dynamic_shapes=sides, strict=False)
         result = torch.onnx.export(
             program, input_names=list(shapes), output_names=[OUTPUT], opset_version=OPSET, optimize=False, verbose=False
         )
@@ -57,6 +59,17 @@ def traced(contract: nn.Module, spec: GraphSpec, *, free_size: bool = False) -> 
     _name_by_module(result.model)
     result.model.ir_version = IR_VERSION
     return ir.to_proto(result.model)
+
+
+class _MaskedAssignments(torch.overrides.TorchFunctionMode):
+    """`x[mask] = 1` would trace to NonZero, whose size depends on the picture."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__setitem__:
+            x, mask, value = args
+            if isinstance(mask, Tensor) and mask.dtype == torch.bool and isinstance(value, (int, float)):
+                return x.masked_fill_(mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim)), value)
+        return func(*args, **(kwargs or {}))
 
 
 def _free_sides(spec: GraphSpec) -> Any:
@@ -105,11 +118,20 @@ def _explained(error: BaseException, contract: nn.Module) -> str:
                 operator = str(own["func"])
             step = step.tb_next
         chain = chain.__cause__
-    kind = type(dict(contract.named_modules()).get(where, contract)).__name__
-    reason = " ".join(str(cause).strip().partition("\n")[0].split())[:300]
+    modules = dict(contract.named_modules())
+    if scripted := [name for name, module in modules.items() if isinstance(module, torch.jit.ScriptModule)]:
+        return (
+            f"Cannot trace `{_scope(scripted[0])}`, which is TorchScript. Give the module as it is written in Python, "
+            "or the .onnx that PyTorch's older exporter makes of it."
+        )
+    reason, remedy = " ".join(str(cause).strip().partition("\n")[0].split())[:300].rstrip("."), "Write it another way"
+    if isinstance(cause, GuardOnDataDependentSymNode):
+        reason, remedy = "Python reads a tensor's values", "Keep them in tensors, with torch.where for a branch"
+    elif reason.startswith("No ONNX function found"):
+        reason = "ONNX has no such operator"
     return (
-        f"Cannot trace `{_scope(where) or 'forward'}` ({kind}){f' at {operator}' if operator else ''}: {reason} "
-        "Write that step with operators that ONNX has, and with no branch on a tensor's values."
+        f"Cannot trace `{_scope(where) or 'forward'}` ({type(modules.get(where, contract)).__name__})"
+        f"{f' at {operator}' if operator else ''}: {reason}{'' if operator else place(cause)}. {remedy}."
     )
 
 

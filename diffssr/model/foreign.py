@@ -16,6 +16,7 @@ from typing import Any, get_args
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch._subclasses import FakeTensor
 
 from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.pair import Size
@@ -83,8 +84,14 @@ class ForeignNet(Network):
 
     def run(self, image: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
         output = super().run(image, inputs)
-        if not torch.compiler.is_compiling() and not output.is_meta:
-            _require_finite(output, self.name)
+        if torch.compiler.is_compiling() or output.is_meta:
+            return output
+        if isinstance(output, FakeTensor):
+            raise DiffssrError(
+                f"{self.name} caches tensors outside its modules, and tracing left placeholders there. "
+                "Take the cache out, or keep it in an attribute of the module."
+            )
+        _require_finite(output, self.name)
         return output
 
 

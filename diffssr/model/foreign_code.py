@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import sys
 import traceback
 import types
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 from diffssr.core.errors import DiffssrError
 
-LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+LIBRARIES = (*(f"{folder}{os.sep}" for folder in (Path(torch.__file__).parent, Path(__file__).parents[1])), "<")
 
 
 def from_file(path: Path, name: str) -> nn.Module:
@@ -41,6 +42,7 @@ def from_file(path: Path, name: str) -> nn.Module:
     return _for_inference(network)
 
 
+@torch.no_grad()  # or a copy of TorchScript would have parameters that are no leaves
 def copied(module: object) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise DiffssrError(f"A {type(module).__name__} is not a model. Give a name, a path or an nn.Module.")
@@ -56,13 +58,17 @@ def copied(module: object) -> nn.Module:
 
 def explained(error: BaseException) -> str:
     """An error on one line, with the last place in the user's code that it passed."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300].rstrip('.')}{place(error)}"
+
+
+def place(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(LIBRARIES)]
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300].rstrip('.')}{place}"
+    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
 
 
 def _for_inference(module: nn.Module) -> nn.Module:
     if isinstance(module, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
         module = module.module
-    module.to("cpu").float().requires_grad_(False).eval()
+    for parameter in module.to("cpu").float().eval().parameters():  # TorchScript has no requires_grad_
+        parameter.requires_grad_(False)
     return module

@@ -10,18 +10,9 @@ from torch import nn
 from diffssr import CheckError, DiffssrError
 from diffssr.formats.artifacts import Foreign, Kind, kind_of
 from diffssr.model.weights import identity, open_like, open_weights, original_weights
-from tests.support.networks import Paired, Single, save_onnx
+from tests.support.networks import Paired, Single, Step, save_onnx
 
 IMAGE = torch.rand(2, 3, 13, 21, generator=torch.Generator().manual_seed(1))
-
-
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def opened(model):
@@ -33,7 +24,7 @@ def doubled(x):
 
 
 def only(shape, function):
-    return Calls(lambda x: function(x.view(*shape, *x.shape[2:])))
+    return Step(lambda x: function(x.view(*shape, *x.shape[2:])))
 
 
 @pytest.mark.parametrize(
@@ -73,11 +64,11 @@ def test_sides_are_padded_to_the_multiple():
 
 def test_a_network_that_drops_odd_rows_is_caught():
     with pytest.raises(DiffssrError, match=r"gave 40x24.*--net-multiple"):
-        opened(Calls(lambda x: doubled(doubled(F.avg_pool2d(x, 2))))).network(IMAGE)
+        opened(Step(lambda x: doubled(doubled(F.avg_pool2d(x, 2))))).network(IMAGE)
 
 
 def test_a_given_scale_crops_the_networks_own_padding():
-    network = Calls(lambda x: doubled(F.pad(x, (0, 3, 0, 3))))
+    network = Step(lambda x: doubled(F.pad(x, (0, 3, 0, 3))))
     with pytest.raises(DiffssrError, match=r"134x70.*--net-scale"):
         opened(network)
     with pytest.raises(DiffssrError, match="not x4"):
@@ -86,7 +77,7 @@ def test_a_given_scale_crops_the_networks_own_padding():
 
 
 def test_the_range_is_converted_and_a_wrong_one_is_noticed(caplog):
-    network = Calls(lambda x: doubled(x).round())
+    network = Step(lambda x: doubled(x).round())
     output = opened(Foreign(network, range=255)).network(IMAGE)
     assert (output - doubled(IMAGE)).abs().max() <= 0.51 / 255 and not caplog.records
     opened(network)
@@ -95,7 +86,7 @@ def test_the_range_is_converted_and_a_wrong_one_is_noticed(caplog):
 
 def test_nan_gives_no_picture():
     with pytest.raises(CheckError, match="not finite"):
-        opened(Calls(lambda x: doubled(x / x))).network.run(0 * IMAGE, {})
+        opened(Step(lambda x: doubled(x / x))).network.run(0 * IMAGE, {})
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,15 @@ class Single(nn.Module):
         return F.interpolate(x, scale_factor=self.scale, mode="bilinear") + 0.1 * detail
 
 
+class Step(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 class Paired(nn.Module):
     def __init__(self, scale=2):
         super().__init__()
