@@ -58,8 +58,13 @@ def affordable_size(graph: onnx.ModelProto, network: Network, size: Size) -> Siz
     return Size(*(min(side, max(int(side / shrink) // SIZE_STEP, 1) * SIZE_STEP + side % SIZE_STEP) for side in size))
 
 
-def compare(graph: onnx.ModelProto, spec: GraphSpec, network: Network) -> half.Reasons:
-    """Hold an FP32 graph to the unswapped network. For FP16, say which tensors must stay FP32 for that to hold."""
+def compare(
+    graph: onnx.ModelProto, spec: GraphSpec, network: Network, full: onnx.ModelProto | None = None
+) -> half.Reasons:
+    """Hold an FP32 graph to the unswapped network. For FP16, say which tensors must stay FP32 for that to hold.
+
+    `full` is the graph that this one stands for, at its own size.
+    """
     others, contract = spec.probe_inputs(), Contract(network, spec).eval()
     feeds = [{INPUT: tensor, **others} for tensor in probe_tensors(spec)]
     with torch.no_grad():
@@ -75,18 +80,24 @@ def compare(graph: onnx.ModelProto, spec: GraphSpec, network: Network) -> half.R
         )
     if spec.precision == "fp32":
         return {}
-    wide = half.unsafe(graph, peaks)
-    if cost.flop(Structure(graph)) > MOST_ROUNDED_FLOP:
-        return wide
-    for attempt in (lambda: wide, lambda: half.every_sum(graph) | wide):
-        session = open_session(lowered(half.to_fp16(graph, kept := attempt()), round_fp16=True))
+    structure = Structure(graph)
+    wide = half.unsafe(graph, peaks if full is None else half.grown(peaks, structure, Structure(full)))
+
+    def enough(more: half.Reasons) -> bool:
+        session = open_session(lowered(half.to_fp16(graph, more | wide), round_fp16=True))
         got = np.concatenate([session.run(None, feed)[0] for feed in feeds])
         pixels = (got, expected) if spec.io == "uint8" else (to_pixels(np.nan_to_num(got)), to_pixels(expected))
-        if (closeness := psnr(*pixels)) >= FP16_PSNR:
-            return kept
+        return psnr(*pixels) >= FP16_PSNR
+
+    if cost.flop(structure) > MOST_ROUNDED_FLOP or enough({}):
+        return wide
+    if enough(sums := half.every_sum(graph)):
+        return sums | wide
+    if more := half.stretch(graph, enough):
+        return more | wide
     raise CheckError(
-        f"In FP16 the graph is {closeness:.1f} dB from {spec.origin.model}, under {FP16_PSNR:g}, even with every sum "
-        "in FP32. `diffssr export --precision fp32` gives a graph that keeps it all."
+        f"No FP16 graph comes within {FP16_PSNR:g} dB of {spec.origin.model}, whatever stays in FP32. "
+        "`diffssr export --precision fp32` gives a graph that keeps it all."
     )
 
 

@@ -99,7 +99,7 @@ def exported(
     if probe_spec != spec:
         log.info("A CPU would take too long over %s, so the export is compared at %s.", size, probe_spec.size)
     probe = graph if probe_spec == spec else _fp32(contract, network, probe_spec)
-    wide = checks.compare(probe, probe_spec, network)
+    wide = checks.compare(probe, probe_spec, network, graph)
     if precision == "fp16":
         graph, spec = half.to_fp16(graph, wide), replace(spec, fp32=half.summary(wide))
         if wide:

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Collection, Mapping
+from bisect import bisect
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from diffssr.export.passes.editing import constant
 from diffssr.graphs.lowering import MOVES
+from diffssr.graphs.structure import Structure
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 LARGEST = 65504 / 2  # half of the range is left for pictures brighter or busier than the probe's
 SMALLEST = 2.0**-14  # below it FP16 sheds digits
 CANCELLED = 32  # a sum this much smaller than its terms has lost 5 of FP16's 11 bits
+STRETCHES = 16  # each halving costs two runs of the network
 HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
 SUMS = {"Add", "Sub"}
+SCALINGS = {"Mul", "Div", "Pow", "Sqrt", "Reciprocal"}
 REDUCTIONS = {"ReduceMean", "ReduceSum"}
 # Inputs that are float32 whatever the data's type.
-ALWAYS_FLOAT = {("Resize", 1), ("Resize", 2), ("GridSample", 1)}
+ALWAYS_FLOAT = {("Resize", 1), ("Resize", 2)}
 
 Reasons = dict[str, str]  # by a tensor's name, why it must be FP32
 
@@ -35,9 +41,9 @@ def to_fp16(model: onnx.ModelProto, wide: Collection[str] = ()) -> onnx.ModelPro
     def cast(value: ir.Value, dtype: ir.DataType, before: ir.Node) -> ir.Value:
         if (value, dtype) not in copies:
             copy = ir.Value(name=f"{value.name}/{dtype.short_name()}", shape=value.shape, type=ir.TensorType(dtype))
-            if (constant := ir.convenience.get_const_tensor(value)) is not None:
+            if (array := constant(value)) is not None:
                 with np.errstate(over="ignore"):  # the result is run, and an infinity then shows
-                    copy.const_value = ir.tensor(constant.numpy().astype(dtype.numpy()), name=copy.name)
+                    copy.const_value = ir.tensor(array.astype(dtype.numpy()), name=copy.name)
                 graph.register_initializer(copy)
             else:
                 graph.insert_before(before, ir.node("Cast", [value], {"to": dtype}, outputs=[copy], name=copy.name))
@@ -66,33 +72,56 @@ def unsafe(model: onnx.ModelProto, peaks: Mapping[str, float]) -> Reasons:
     graph, reasons = ir.from_proto(model).graph, Reasons()
     body = _body(graph)
 
-    def peak(value: ir.Value) -> float | None:
-        if (constant := ir.convenience.get_const_tensor(value)) is None:
-            return peaks.get(_name(value))
-        return float(np.abs(constant.numpy()).max(initial=0))
+    def peak(value: ir.Value) -> float:
+        if (array := constant(value)) is None:
+            return peaks.get(_name(value), 0)
+        return float(np.abs(array).max(initial=0))
 
-    def widen_terms(node: ir.Node, floor: float) -> None:
-        """Back to where the large terms arose."""
-        pending = [node]
+    def widen_back(node: ir.Node, reason: str, low: float = 0, high: float = math.inf) -> None:
+        """To where tensors of such magnitudes arose."""
+        pending, seen = [node], set[ir.Value]()
         while pending:
-            for value in _floats(pending.pop(), outputs=False):
-                if (peak(value) or 0) > floor and _name(value) not in reasons:
-                    reasons[_name(value)] = "is a term of a sum that cancels"
+            for value in _computed(pending.pop()):
+                if low < peak(value) < high and value not in seen:
+                    seen.add(value)
+                    reasons.setdefault(_name(value), reason.format(peak(value)))
                     pending += [source for source in [value.producer()] if source and source.op_type not in HEAVY]
 
     for node in (node for node in graph if node in body):
-        terms, result = _floats(node, outputs=False), node.outputs[0]
+        result, scales = node.outputs[0], node.op_type in SCALINGS
         for value in _floats(node):
-            if (size := peak(value)) is not None and not size <= LARGEST:
-                reasons.setdefault(_name(value), f"reaches {size:.3g}")
-            elif size and size < SMALLEST and node.op_type in ("Mul", "Div", "Pow", "Sqrt", "Reciprocal"):
-                reasons.setdefault(_name(value), f"reaches only {size:.3g}")
-        summed = any(reasons.get(_name(value)) == "is a running sum" for value in terms)
+            size, fixed = peak(value), constant(value) is not None
+            if not size <= LARGEST or (scales and 0 < size < SMALLEST):
+                reason = f"uses a constant of {size:.3g}" if fixed else f"reaches {'only ' * (size < 1)}{size:.3g}"
+                reasons.setdefault(_name(result if fixed else value), reason)
+        summed = any(reasons.get(_name(value)) == "is a running sum" for value in _computed(node))
         if node.op_type == "CumSum" or (summed and node.op_type in MOVES | SUMS | {"Pad"}):
             reasons |= {_name(value): "is a running sum" for value in node.outputs}
         elif node.op_type in SUMS and (size := peak(result)):
-            widen_terms(node, CANCELLED * size)
+            widen_back(node, "is a term of a sum that cancels", low=CANCELLED * size)
+        elif scales:
+            widen_back(node, "reaches only {:.3g}", high=SMALLEST)
     return reasons
+
+
+def grown(peaks: Mapping[str, float], probe: Structure, full: Structure) -> dict[str, float]:
+    """The peaks of `full`, from those of the same graph at a smaller size. A sum over the picture grows with it."""
+    nodes, growth = {node.name: node for node in full.nodes}, dict[str, float]()
+    for node in probe.nodes:
+        factor = max((growth.get(name, 1.0) for name in node.input), default=1.0)
+        weighted = node.input and (source := probe.producer.get(node.input[0])) and source.op_type == "Softmax"
+        if node.op_type in ("ReduceSum", "MatMul") and node.name in nodes and not weighted:
+            factor *= _terms(nodes[node.name], full) / _terms(node, probe)
+        # It ends at what brings the sum back into range.
+        if node.op_type in MOVES | {"ReduceSum", "MatMul"} or peaks.get(node.output[0], 0) * factor > LARGEST:
+            growth |= dict.fromkeys(node.output, factor)
+    return {name: peak * growth.get(name, 1) for name, peak in peaks.items()}
+
+
+def _terms(node: onnx.NodeProto, structure: Structure) -> float:
+    """How many go into each of its results."""
+    sides = structure.shapes[node.input[0]]
+    return sides[-1] if node.op_type == "MatMul" else math.prod(sides) / math.prod(structure.shapes[node.output[0]])
 
 
 def every_sum(model: onnx.ModelProto) -> Reasons:
@@ -103,6 +132,23 @@ def every_sum(model: onnx.ModelProto) -> Reasons:
         for node in sums
         if not any(after.op_type == "Softmax" for after in node.successors())
     }
+
+
+def stretch(model: onnx.ModelProto, enough: Callable[[Reasons], bool]) -> Reasons | None:
+    """The last resort: a short run of nodes that is `enough` to keep in FP32, by bisection from either end."""
+    graph = ir.from_proto(model).graph
+    body = _body(graph)
+    names = [_name(node.outputs[0]) for node in graph if node in body]
+
+    def kept(start: int, stop: int) -> Reasons:
+        return dict.fromkeys(names[start:stop], "loses too much in FP16")
+
+    if not enough(kept(0, len(names))):
+        return None
+    edges = range(0, len(names), math.ceil(len(names) / STRETCHES))
+    start = edges[bisect(edges, False, 1, key=lambda i: not enough(kept(i, len(names)))) - 1]
+    stops = [*(edge for edge in edges if edge > start), len(names)]
+    return kept(start, stops[bisect(stops, False, 0, len(stops) - 1, key=lambda i: enough(kept(start, i)))])
 
 
 def summary(reasons: Reasons) -> tuple[str, ...]:
@@ -122,8 +168,12 @@ def _floats(node: ir.Node, *, outputs: bool = True) -> list[ir.Value]:
     return [value for value in values if value is not None and value.dtype == FLOAT]
 
 
+def _computed(node: ir.Node) -> list[ir.Value]:
+    return [value for value in _floats(node, outputs=False) if constant(value) is None]
+
+
 def _body(graph: ir.Graph) -> set[ir.Node]:
-    """The convolutions and matrix products, and all between them but norms' statistics."""
+    """The convolutions and matrix products, and all between them but norms' statistics and sampling."""
     after, before = set[ir.Node](), set[ir.Node]()
     for node in graph:
         if node.op_type in HEAVY or any(value.producer() in after for value in _floats(node, outputs=False)):
@@ -136,7 +186,20 @@ def _body(graph: ir.Graph) -> set[ir.Node]:
         if node.op_type in MOVES and all(value.producer() in body for value in _floats(node, outputs=False)):
             body.add(node)
     norms = _norm_statistics(graph)
-    return {node for node in body & after if node.op_type != "Cast" and node.outputs[0].name not in norms}
+    body = (body & after) - _sampling(graph)
+    return {node for node in body if node.op_type != "Cast" and node.outputs[0].name not in norms}
+
+
+def _sampling(graph: ir.Graph) -> set[ir.Node]:
+    """Each GridSample and the sums that make its grid. FP16 cannot place a pixel, and TensorRT wants one type."""
+    found = {node for node in graph if node.op_type == "GridSample"}
+    pending = [node.inputs[1] for node in found]
+    while pending:
+        node = value.producer() if (value := pending.pop()) else None
+        if node and node not in found and node.op_type not in HEAVY:
+            found.add(node)
+            pending += _computed(node) if node.op_type in MOVES | SUMS | SCALINGS | {"Clip"} else []
+    return found
 
 
 def _norm_statistics(graph: ir.Graph) -> set[str]:
@@ -146,7 +209,7 @@ def _norm_statistics(graph: ir.Graph) -> set[str]:
         result = node.outputs[0]
         is_square = node.op_type == "Pow" or (node.op_type == "Mul" and node.inputs[0] is node.inputs[1])
         starts = node.op_type == "ReduceL2" or (is_square and any(n.op_type in REDUCTIONS for n in node.successors()))
-        terms = [value for value in _floats(node, outputs=False) if ir.convenience.get_const_tensor(value) is None]
+        terms = _computed(node)
         goes_on = terms and all(value.name in found for value in terms) and node.op_type not in HEAVY
         if starts or goes_on:
             found.add(_name(result))

@@ -7,20 +7,14 @@ import torch.nn.functional as F
 from torch import nn
 
 from diffssr import export_onnx, load_runner
+from diffssr.core.pair import Size
 from diffssr.evaluation.metrics import pair_psnr
+from diffssr.export import checks
 from diffssr.export.passes import half
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import Structure, read_graph
 from tests.support.making import drawn_pair
-
-
-class Step(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
+from tests.support.networks import Step
 
 
 class Around(nn.Module):
@@ -45,16 +39,18 @@ def box_mean(x):
     ("function", "reason"),
     [
         (box_mean, "running sum"),
-        (lambda x: (x * 1e6).abs().sqrt() / 1e3, "reaches"),
-        (lambda x: (x * 1e-7).abs().sqrt() * 3e3, "reaches only"),
+        (lambda x: (x.abs() * 1e6).sqrt() / 1e3, "constant of 1e+06"),
+        (lambda x: (x * 12 + 8).exp().log1p() / 12, "reaches"),
+        (lambda x: (x.tanh().abs() * 1e-3).pow(2).sqrt() * 1e3, "reaches only"),
         (lambda x: (x + 900).abs() - 900, "cancels"),
+        (lambda x: (x.abs() * 3000).sin(), "loses too much"),
     ],
-    ids=["running sum", "overflow", "underflow", "offset"],
+    ids=["running sum", "constant", "overflow", "underflow", "offset", "no rule for it"],
 )
 def test_a_step_that_fp16_would_spoil_stays_in_fp32(function, reason, tmp_path):
     network, pair = Around(function), drawn_pair(0, 96, 64)
     spec = export_onnx(network, pair.size, tmp_path / "kept.onnx")
-    assert "step/" in spec.fp32[0] and reason in spec.fp32[0]
+    assert any("step/" in line and reason in line for line in spec.fp32)
     model, expected = read_graph(tmp_path / "kept.onnx")[0], load_runner(network, backend="pytorch")(pair)
     assert pair_psnr(OnnxRunner(model, spec, round_fp16=True)(pair), expected) > 55
     structure = Structure(model)
@@ -67,3 +63,23 @@ def test_without_that_a_running_sum_is_spoilt(tmp_path):
     spec = export_onnx(network, pair.size, tmp_path / "wide.onnx", precision="fp32")
     careless = OnnxRunner(half.to_fp16(onnx.load(tmp_path / "wide.onnx")), spec, round_fp16=True)
     assert pair_psnr(careless(pair), load_runner(network, backend="pytorch")(pair)) < 40
+
+
+def test_a_sum_is_judged_at_the_graphs_size_though_it_is_probed_at_a_smaller(tmp_path, monkeypatch):
+    network = Around(lambda x: x * (x.abs() + 5).sum((2, 3), keepdim=True) / (5 * x.shape[2] * x.shape[3]))
+    monkeypatch.setattr(checks, "affordable_size", lambda *_: Size(32, 32))
+    (line,) = export_onnx(network, "256x128", tmp_path / "large.onnx").fp32
+    assert "step/ReduceSum" in line
+
+
+def warped(x):
+    columns = torch.linspace(-1, 1, x.shape[3]) + x[:, 0] / 100
+    rows = torch.linspace(-1, 1, x.shape[2])[:, None].expand_as(columns)
+    return F.grid_sample(x, torch.stack([columns, rows], -1), align_corners=True)
+
+
+def test_a_warp_places_its_pixels_in_fp32(tmp_path):
+    assert not export_onnx(Around(warped), "1500x8", tmp_path / "warp.onnx").fp32
+    structure = Structure(read_graph(tmp_path / "warp.onnx")[0])
+    (sample,) = (node for node in structure.nodes if node.op_type == "GridSample")
+    assert {structure.types[name] for name in sample.input} == {onnx.TensorProto.FLOAT}
