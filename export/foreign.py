@@ -6,11 +6,11 @@ import onnx
 import onnx.inliner
 import onnx.version_converter
 import onnx_ir as ir
-import onnxscript.optimizer
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 
 from diffssr.core.errors import DiffssrError
 from diffssr.export.passes.editing import operands, scalar
+from diffssr.export.tidying import tidy
 from diffssr.formats.graph import OPSET
 from diffssr.model.foreign_graph import DOMAIN, ForeignGraph
 from diffssr.model.network import Network
@@ -101,7 +101,7 @@ def _widen(graph: ir.Graph) -> None:
 
 def _fold(model: ir.Model) -> None:
     """Sizes that the graph computes become constants, and so every shape is known."""
-    onnxscript.optimizer.optimize_ir(
+    tidy(
         model,
         input_size_limit=MOST_FOLDED,
         output_size_limit=MOST_FOLDED,

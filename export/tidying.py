@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common
 
-# Not the exporter's own optimiser: one of its rules is quadratic in the nodes, and takes minutes on a full-size network.
+# Not the exporter's own optimiser: one of its rules is quadratic in the nodes, and takes minutes on a large network.
 RULES = [
     *(common.add_0_rule, common.sub_0_rule, common.mul_by_1_rule, common.div_by_1_rule),
     *(common.dropout_inference_rule, common.dropout_zero_rule, common.no_op_expand_rule),
@@ -20,10 +22,11 @@ RULES = [
 ]
 
 
-def tidy(model: ir.Model) -> None:
+def tidy(model: ir.Model, **folding: Any) -> None:
+    """`folding` goes to onnxscript's `fold_constants`."""
     passes.InlinePass()(model)
     for _ in range(2):
-        optimizer.fold_constants(model, onnx_shape_inference=True)
+        optimizer.fold_constants(model, onnx_shape_inference=True, **folding)
         rewriter.rewrite(model, RULES)
     ir.passes.Sequential(
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),

@@ -11,7 +11,9 @@ from diffssr.export.passes import attention, einsum, fourier, layer_norm, masks,
 
 def rewrite(model: onnx.ModelProto) -> onnx.ModelProto:
     """Of a static FP32 graph with its shapes inferred. A new node is named after the one that it stands in for."""
-    edited = ir.from_proto(model)
-    if not sum(step.apply(edited.graph) for step in (fourier, resize, layer_norm, einsum, masks, attention)):
-        return model
-    return ir.to_proto(NameFixPass()(RemoveUnusedNodesPass()(edited).model).model)
+    edited, changed = ir.from_proto(model), False
+    for step in (fourier, resize, layer_norm, einsum, masks, attention):
+        if step.apply(edited.graph):
+            changed = True
+            RemoveUnusedNodesPass()(edited)  # or the next pass would take what was replaced for a reader
+    return ir.to_proto(NameFixPass()(edited).model) if changed else model

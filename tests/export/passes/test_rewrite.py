@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from diffssr.export.passes import rewrite
+from diffssr.export.tidying import tidy
 from diffssr.formats.graph import OPSET
 from diffssr.graphs.runner import open_session
 from diffssr.graphs.structure import Structure
@@ -37,7 +38,10 @@ class Traced:
         self.forms, self.x = forms, noise(*shape)
         names = {"input_names": [f"{name} in" for name in forms], "output_names": list(forms)}
         example = tuple(self.x.clone() for _ in forms)
-        program = torch.onnx.export(Forms(forms).eval(), example, opset_version=OPSET, verbose=False, **names)
+        program = torch.onnx.export(
+            Forms(forms).eval(), example, opset_version=OPSET, verbose=False, optimize=False, **names
+        )
+        tidy(program.model)
         self._parts = onnx.utils.Extractor(program.model_proto)
 
     def graph(self, name):
