@@ -68,17 +68,18 @@ def sha256(path: Path) -> str:
 
 
 @contextmanager
-def atomic_write(path: PathLike) -> Iterator[Path]:
+def atomic_write(path: PathLike, *, only_writes: bool = True) -> Iterator[Path]:
     """Yield a hidden path to write to. It takes the name `path` once the block ends without an error.
 
     A link stays a link, and its target is replaced. A FIFO or a device stays too, and is sent the finished bytes.
+    Without `only_writes` the block runs a user's code too, so a full disk is not taken to be this file's.
     """
     path = Path(path)
     if path.is_dir():
         raise DiffssrError(f"{path} is a folder. Give a file name for the output.")
     special = path.exists() and not path.is_file()
     target = Path(os.path.realpath(path))
-    with _draft(path, Path(tempfile.gettempdir()) if special else target.parent) as draft:
+    with _draft(path, Path(tempfile.gettempdir()) if special else target.parent, only_writes=only_writes) as draft:
         yield draft
         with _writing(path):
             if special:
@@ -141,7 +142,7 @@ def _retire(previous: Path, vouched: dict[Path, tuple[int, int]], successor: Pat
 
 
 @contextmanager
-def _draft(path: Path, folder: Path) -> Iterator[Path]:
+def _draft(path: Path, folder: Path, *, only_writes: bool = True) -> Iterator[Path]:
     # The suffix stays, because encoders choose their format by it.
     draft = folder / f".partial-{secrets.token_hex(4)}{path.suffix}"
     with _writing(path):
@@ -149,8 +150,8 @@ def _draft(path: Path, folder: Path) -> Iterator[Path]:
     try:
         yield draft
     except OSError as error:
-        # The block also runs other code, such as a user's generator, whose errors are its own.
-        if draft.name in str(error.filename) or (error.errno in NO_ROOM and error.filename is None):
+        # The block also runs other code, whose errors are its own.
+        if draft.name in str(error.filename) or (only_writes and error.errno in NO_ROOM and error.filename is None):
             raise cannot_write(path, error) from error
         raise
     finally:

@@ -67,14 +67,17 @@ class StereoPair:
     def is_grey(self) -> bool:
         # A sparse look first, which settles nearly every colour picture.
         views = (self.left[::16, ::16], self.left, self.right)
-        return all(np.array_equal(view[..., 1], view[..., channel]) for view in views for channel in (0, 2))
+        return not any(cv2.norm(view, _greyed(view), cv2.NORM_INF) for view in views)
 
     def greyed(self) -> StereoPair:
-        grey = (cv2.cvtColor(view, cv2.COLOR_RGB2GRAY) for view in (self.left, self.right))
-        return StereoPair(*(np.asarray(cv2.cvtColor(view, cv2.COLOR_GRAY2RGB), np.uint8) for view in grey))
+        return StereoPair(_greyed(self.left), _greyed(self.right))
 
     def crop(self, x: int, y: int, width: int, height: int) -> StereoPair:
         return StereoPair(self.left[y : y + height, x : x + width], self.right[y : y + height, x : x + width])
+
+
+def _greyed(view: Pixels) -> Pixels:
+    return np.asarray(cv2.cvtColor(cv2.cvtColor(view, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB), np.uint8)
 
 
 def _rgb(view: object, eye: str) -> Pixels:

@@ -22,7 +22,7 @@ from diffssr.data import video_tags as tags
 from diffssr.data.audio import AudioCopy
 from diffssr.data.images import STEREO_SUFFIXES, read_views, warn_of_depth
 from diffssr.data.layout import Layout
-from diffssr.data.video_damage import Salvage, lost_fragments, stated_frames
+from diffssr.data.video_damage import Salvage, broken_at, stated_frames
 from diffssr.data.video_tags import frame_pixels as frame_pixels
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class VideoReader:
 
     def __init__(self, path: PathLike, track: int = 0, rate: Fraction | None = None) -> None:
         self.path = existing_file(path, "a video")
-        broken = lost_fragments(self.path)
+        broken = broken_at(self.path)
         try:
             # The index at the end of a fragmented MP4 leads past a hole.
             self._container = _open(self.path, {"use_mfra_for": "pts"} if broken else {})
@@ -67,7 +67,7 @@ class VideoReader:
             self.close()
             raise
 
-    def _begin(self, track: int, given: Fraction | None, *, broken: bool) -> None:
+    def _begin(self, track: int, given: Fraction | None, *, broken: int | None) -> None:
         container, cover = self._container, av.stream.Disposition.attached_pic
         tracks = [stream for stream in container.streams.video if not stream.disposition & cover]
         if not tracks or not all(stream.codec_context for stream in tracks):
@@ -168,6 +168,8 @@ def _start(reader: VideoReader, first: VideoReader) -> float:
 
 
 def _open(path: Path, options: dict[str, str] | None = None) -> av.container.InputContainer:
+    # With sortdts an AVI is read by its index, without which the frames after a hole would move up into it.
+    options = {"fflags": "+sortdts"} | (options or {})
     # An absolute path cannot be taken for one of FFmpeg's protocols.
     return av.open(str(path.resolve()), container_options=options, metadata_errors="replace")
 

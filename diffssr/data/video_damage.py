@@ -24,8 +24,8 @@ def stated_frames(stream: av.VideoStream) -> int:
     return stream.frames if stream.frames < UNKNOWN else 0
 
 
-def lost_fragments(path: Path) -> bool:
-    """Whether the file is a fragmented MP4, which counts no frames, and its boxes do not lead to its end."""
+def broken_at(path: Path) -> int | None:
+    """In a fragmented MP4, which counts no frames: the byte that its boxes lead to, if that is not its end."""
     with path.open("rb") as file:
         end, place, kinds = file.seek(0, os.SEEK_END), 0, set()
         while file.seek(place) + 8 <= end:
@@ -34,7 +34,7 @@ def lost_fragments(path: Path) -> bool:
                 break
             kinds.add(kind)
             place += max({0: end - place, 1: large}.get(size, size), 8)
-    return b"moof" in kinds and place != end
+    return place if b"moof" in kinds and place != end else None
 
 
 class Salvage:
@@ -43,7 +43,7 @@ class Salvage:
     A gap in time is a loss only near a sign of damage, as footage may be uneven by design.
     """
 
-    def __init__(self, path: Path, stream: av.VideoStream, rate: float, *, broken: bool) -> None:
+    def __init__(self, path: Path, stream: av.VideoStream, rate: float, *, broken: int | None) -> None:
         self._path, self._stream, self._step, self._broken = path, stream, 1 / rate, broken
         self._format = stream.container.format.name
         self._flaws = 0  # packets and frames that were found bad
@@ -62,9 +62,9 @@ class Salvage:
                     told = self._flaws
             else:
                 last, time = time, frame.time if frame.pts is not None and frame.time > time else time + self._step
-                if (lost := round((time - last) / self._step) - 1) > 0 and (self._near or self._broken):
+                if (lost := round((time - last) / self._step) - 1) > 0 and self._near:
                     places.append(f"{lost} frame(s) are lost at {last + self._step - start:.2f} s")
-                    told, self._broken = self._flaws, False
+                    told = self._flaws
             if self._flaws > told and self._near <= 1:
                 places.append(f"pictures are flawed before {time - start:.2f} s")
                 told = self._flaws
@@ -102,6 +102,8 @@ class Salvage:
                 if packet.pos not in (None, place):  # laced packets share one
                     if matroska and place and packet.pos > self._read_to + FRAMING:
                         self._near = REORDER
+                    if self._broken and packet.pos > self._broken:  # a hole, then, and no cut
+                        self._near, self._broken = REORDER, None
                     place = self._read_to = packet.pos
                 self._read_to += packet.size
                 ticks = (packet.pts or 0) + (packet.duration or 0)

@@ -116,8 +116,8 @@ class OwnSource(Recording):
     """A pair with no stamp gets the time of its arrival if it is live, and otherwise that of its index."""
 
     def __init__(self, pairs: OwnFrames, capture: Capture, *, live: bool) -> None:
-        refuse_camera_settings(capture, "frames of your own", but=["fps"])
-        super().__init__("The given frames", capture, live=live)
+        refuse_camera_settings(capture, "your generator", but=["fps"])
+        super().__init__("your generator", capture, live=live)
         self._pairs, self.grace = pairs, 0.2  # a generator may be stalled, and holds nothing of ours
 
     def _pictures(self) -> Iterator[Pictures]:

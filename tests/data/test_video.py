@@ -11,10 +11,10 @@ from tests.support.upscaling import BICUBIC
 
 
 @pytest.mark.parametrize("rate", [25, Fraction(30000, 1001), 7])
-def test_stream_writes_every_frame_at_the_sources_rate(cli, graph, tmp_path, rate):
+def test_stream_writes_every_frame_at_the_sources_rate(cli, tmp_path, rate):
     images = counting_images(13)
     result = cli(
-        "stream", write_video(tmp_path / "in.mp4", images, rate), "--model", graph, "-o", tmp_path / "out.mp4", "--json"
+        "stream", write_video(tmp_path / "in.mp4", images, rate), *BICUBIC, "-o", tmp_path / "out.mp4", "--json"
     )
     assert (result.json["frames"], result.json["dropped"]) == (13, 0)
     with av.open(str(tmp_path / "out.mp4")) as container:
@@ -212,7 +212,9 @@ def test_videos_of_one_recorder_keep_its_clock(cli, tmp_path):
 def test_an_output_starts_at_zero_with_its_audio_in_step(cli, tmp_path, suffix, audio):
     def starts(path):
         with av.open(str(path)) as container:
-            return [float(stream.start_time * stream.time_base) for stream in container.streams], container.duration
+            packets = [packet for packet in container.demux() if packet.size]
+            times = ([one.pts * one.time_base for one in packets if one.stream is track] for track in container.streams)
+            return [float(min(track)) for track in times], container.duration
 
     source = write_video(tmp_path / "in.ts", counting_images(6), rate=10, audio=audio, output_ts_offset="3600")
     assert cli("upscale", source, "-o", tmp_path / f"out{suffix}", *BICUBIC).code == 0
@@ -222,14 +224,14 @@ def test_an_output_starts_at_zero_with_its_audio_in_step(cli, tmp_path, suffix, 
 
 
 def test_a_tracks_language_is_kept_and_what_is_not_is_named(cli, tmp_path):
-    with av.open(str(write_video(tmp_path / "plain.mkv", counting_images(3), audio=True))) as plain:
-        with av.open(str(tmp_path / "in.mkv"), "w") as container:
-            streams = [container.add_stream_from_template(stream) for stream in plain.streams]
-            streams[1].metadata["language"] = "fra"
-            container.set_chapters([{"id": 1, "start": 0, "end": 1, "time_base": Fraction(1, 10), "metadata": {}}])
-            for packet in filter(lambda packet: packet.size, plain.demux()):
-                packet.stream = streams[packet.stream_index]
-                container.mux(packet)
+    source = write_video(tmp_path / "plain.mkv", counting_images(3), audio=True)
+    with av.open(str(source)) as plain, av.open(str(tmp_path / "in.mkv"), "w") as container:
+        streams = [container.add_stream_from_template(stream) for stream in plain.streams]
+        streams[1].metadata["language"] = "fra"
+        container.set_chapters([{"id": 1, "start": 0, "end": 1, "time_base": Fraction(1, 10), "metadata": {}}])
+        for packet in filter(lambda packet: packet.size, plain.demux()):
+            packet.stream = streams[packet.stream_index]
+            container.mux(packet)
     assert "chapters of" in cli("upscale", tmp_path / "in.mkv", "-o", tmp_path / "out.mkv", *BICUBIC).err
     with av.open(str(tmp_path / "out.mkv")) as container:
         assert container.streams.audio[0].language == "fra"

@@ -49,25 +49,30 @@ def test_a_whole_file_with_gaps_gets_no_warning(tmp_path, caplog, name):
 @pytest.mark.parametrize("name", KINDS)
 def test_a_cut_file_gives_what_it_holds(cli, tmp_path, name):
     data = (path := write(tmp_path / name, **KINDS[name])).read_bytes()
+    whole = making.read_video(path)[1]
     path.write_bytes(data[: len(data) * 2 // 3 | 1])
     result = cli("upscale", path, "-o", tmp_path / "out.mp4", *BICUBIC, "--json")
     pairs = result.json["pairs"]
     assert result.code == 0 and 20 <= pairs < 30 and len(making.read_video(tmp_path / "out.mp4")[0]) == pairs
     where, lost = re.search(r"cut short at (\S+) s(?:, by about (\d+))?", result.err).groups()
-    assert float(where) == pytest.approx(pairs / 25, abs=0.05) and f"The {pairs} frames" in result.err
+    assert float(where) == pytest.approx(whole[pairs] - whole[0], abs=0.01) and f"The {pairs} frames" in result.err
     assert name in ("a.ts", "fragments.mp4") or abs(int(lost) + pairs - COUNT) <= 2  # those two state no length
 
 
 @pytest.mark.parametrize("name", KINDS)
 def test_a_hole_is_read_past_and_counted(cli, tmp_path, name):
     data = (path := write(tmp_path / name, **KINDS[name])).read_bytes()
+    whole = making.read_video(path)[1]
     start, length = len(data) * 4 // 10, len(data) // 6
     path.write_bytes(data[:start] + bytes(length) + data[start + length :])
     result = cli("upscale", path, "-o", tmp_path / "out.mp4", *BICUBIC, "--json")
     times = making.read_video(tmp_path / "out.mp4")[1]
-    assert result.code == 0 and 24 <= len(times) < COUNT and times[-1] - times[0] == pytest.approx(1.56, abs=0.05)
+    assert result.code == 0 and 24 <= len(times) < COUNT
+    assert times[-1] - times[0] == pytest.approx(whole[-1] - whole[0], abs=0.01)
     losses = re.findall(r"(\d+) frame\(s\) are lost at (\S+) s", result.err)
-    assert sum(int(lost) for lost, _ in losses) == COUNT - len(times) and 0.5 < float(losses[0][1]) < 1, result.err
+    assert sum(int(lost) for lost, _ in losses) == COUNT - len(times), result.err
+    gap = np.flatnonzero(np.diff(times) > np.diff(whole[: len(times)]) + 0.02)[0]
+    assert float(losses[0][1]) == pytest.approx(whole[gap + 1] - whole[0], abs=0.01)
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])

@@ -48,7 +48,8 @@ def first_frame(path):
 )
 def test_colours_are_those_that_a_player_shows(cli, tmp_path, name, codec, form, size, matrix, tag, written):
     planes = np.tile(to_yuv(GREEN, matrix)[:, None, None], (1, size[1], size[0])).astype(np.uint8)
-    source = write(tmp_path / name, av.VideoFrame.from_ndarray(planes, "yuv444p"), codec, form, colorspace=tag)
+    tags = dict.fromkeys(("colorspace", "color_primaries", "color_trc"), tag)
+    source = write(tmp_path / name, av.VideoFrame.from_ndarray(planes, "yuv444p"), codec, form, **tags)
     for output in ("out.mp4", "out"):
         result = cli("upscale", source, "-o", tmp_path / output, *BICUBIC)
         assert result.code == 0 and ("10 bits" in result.err) == ("10" in form)
