@@ -12,7 +12,7 @@ from diffssr.model.rows import Rows
 from diffssr.train import store
 from diffssr.train.batches import Batches
 from diffssr.train.recipe import RECIPES
-from tests.support import making
+from tests.support import bags, making
 
 SIZE = Size(256, 160)
 
@@ -68,3 +68,15 @@ def test_raw_footage_trains_with_stereo_attention_on_rectified_rows(preset, rig,
     monkeypatch.setattr(Rows, "rectify", lambda rows, x: moved.append(rows.to_rectified.any()) or rectify(rows, x))
     result = train_model(preset, footage, tmp_path, init=preset, rig=rig, steps=3, patch="20x12", batch=4, warped=0.3)
     assert moved and all(moved) and result.held_out_psnr > result.bicubic_psnr - 1
+
+
+def test_a_bag_trains_on_its_raw_pixels_by_its_own_rig(cli, tmp_path):
+    pairs, messages = [making.drawn_pair(i, 128, 64) for i in range(6)], bags.Messages()
+    rear = "/rear/left/image_raw", "/rear/right/image_raw"
+    recorded = [*messages.camera(pairs, distortion=-0.1), *messages.camera(pairs[::-1], rear)]
+    bag = bags.write(tmp_path / "drive.mcap", sorted(recorded, key=lambda item: bags.stamp(item[1])))
+    arguments = "train", "cam-x2", "--init", "cam-x2", "--data", bag, "-o", tmp_path / "run", "--steps", 2
+    cli(*arguments, "--patch", "16x8").refused("--topics", rear[0])
+    result = cli(*arguments, "--patch", "16x8", "--topics", bags.LEFT, bags.RIGHT, "--json").json
+    assert result["held_out"] == ["frame 5 of drive.mcap"] and result["before_psnr"] > result["bicubic_psnr"]
+    assert (tmp_path / "run/.pairs/0.raw").read_bytes() == pairs[0].stacked().tobytes()
