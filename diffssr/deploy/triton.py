@@ -63,7 +63,7 @@ def write_repository(bundle: PathLike, folder: PathLike, inputs: Inputs | None =
                 shutil.copyfile(graph, draft / "1" / "model.onnx")
     plan = _model_folder(Path(folder), "tensorrt") / "1" / "model.plan"
     build = shlex.join(["diffssr", "build", os.fspath(bundle), "-o", str(plan)])
-    return f"Wrote {folder} for Triton. Its TensorRT model needs an engine: with the server's GPU and TensorRT, run `{build}`."
+    return f"Triton's TensorRT model needs an engine. With the server's GPU and TensorRT, run `{build}`."
 
 
 def _model_folder(folder: Path, backend: str) -> Path:
