@@ -126,10 +126,11 @@ def command(
         size=capture_size, fps=fps, sensor_mode=sensor_mode, flip=flip, exposure_ms=exposure, gain=gain,
         white_balance=white_balance, top_bottom=top_bottom, swap=swap, max_skew_ms=max_skew,
     )  # fmt: skip
+    network = n.wrapped(model, net_layout, net_scale, net_multiple, net_range)
     summary = run_node(
         ctx.obj, source, right, topics=topics, capture=capture, timeout=timeout, rig=rig or (), baseline_mm=baseline,
-        frames=frames, frame_id=frame_id, rgb=rgb, model=n.wrapped(model, net_layout, net_scale, net_multiple, net_range),
-        resize=resize, tile=tile, backend=backend, variant=variant, strip=strip, max_disparity=max_disparity, roi=roi,
-        rectify=rectify, denoise=denoise, preview=preview_at or (s.PREVIEW if preview else None),
+        frames=frames, frame_id=frame_id, rgb=rgb, model=network, resize=resize, tile=tile, backend=backend,
+        variant=variant, strip=strip, max_disparity=max_disparity, roi=roi, rectify=rectify, denoise=denoise,
+        preview=preview_at or (s.PREVIEW if preview else None),
     )  # fmt: skip
     emit(as_json, summary, f"{summary.frames} pairs with {summary.backend}: {summary.line()}.")

@@ -94,7 +94,8 @@ class TopicSource(Source):
             remedy = f"The image topics are {others}: choose with --topics, or remap."
             remedy = remedy if others else "No image topic exists: start the camera, and check ROS_DOMAIN_ID."
             self._complain(f"No message on {' or '.join(silent)} for {SILENCE:g} s. {remedy}")
-        elif self._settled and self.pairer.dropped and min(self._heard) - self._paired > SILENCE:
+            self._paired = now  # the stamps are not to blame for this time
+        elif self.pairer.dropped and min(self._heard) - self._paired > SILENCE:
             self._complain(f"The stamps on {self.name} do not match. Synchronise the cameras, or raise --max-skew.")
 
     def _complain(self, trouble: str) -> None:
@@ -114,11 +115,14 @@ class TopicSource(Source):
             raise DiffssrError(f"{topic} is not an image topic. Check --topics and the remapping.")
         self._heard[eye] = time.monotonic()
         try:
-            self._images[eye] = image = deserialise(data, kind, topic)
+            image = deserialise(data, kind, topic)
             shot = Shot(messages.pixels(image, topic), messages.stamp(image))
         except DiffssrError as error:  # one damaged picture must not stop a robot
             self._complain(str(error))
             return
+        if eye not in self._images:
+            messages.warn_if_dark(image, topic)
+        self._images[eye] = image
         if len(self.topics) == 2:
             self._deliver(eye, shot)
         else:

@@ -78,6 +78,7 @@ class StereoBag:
         self.labels = messages.Labels.of([self._first[name] for name in self.topics], swap=swap)
         self.count = min(self.recording.counts[name] for name in self.topics)
         self.rectifier = given if raw else self._rectifier(given)
+        messages.warn_if_dark(self._first[self.topics[0]], self.topics[0])
         self._stamped = True
         self.rate = self._rate()
         log.info("Reading %s%s.", " and ".join(self.topics), "" if len(self.topics) == 2 else " as both views")

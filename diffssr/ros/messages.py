@@ -74,6 +74,12 @@ def pixels(image: Any, topic: str) -> Pixels:
     return np.array(array, order="C") if conversion is None else np.asarray(cv2.cvtColor(array, conversion), np.uint8)
 
 
+def warn_if_dark(image: Any, topic: str) -> None:
+    """No message says how many of the 16 bits a sensor fills."""
+    if _encoding(image).endswith("16") and pixels(image, topic).max() <= 16:
+        log.warning("%s fills at most 12 of its 16 bits, so it comes out nearly black. Publish it in 8 bits.", topic)
+
+
 def _unpacked(image: Any, topic: str) -> tuple[Any, str]:
     match = re.fullmatch(r"([a-z_]+)(8|16)?", _encoding(image))
     if not match or match[1] not in ENCODINGS:

@@ -34,8 +34,9 @@ def _rclpy() -> Any:
             _class(kind)
     except ImportError as error:
         raise DiffssrError(
-            f"The node needs ROS 2, whose {error.name or 'rclpy'} does not import. Run `source /opt/ros/humble/setup.bash` "
-            "(or jazzy), with diffssr installed on the Python that ROS uses: /usr/bin/python3. Bags need no ROS."
+            f"The node needs ROS 2, whose {error.name or 'rclpy'} does not import. "
+            "Run `source /opt/ros/humble/setup.bash` (or jazzy), with diffssr installed on the Python that ROS uses: "
+            "/usr/bin/python3. Bags need no ROS."
         ) from error
     return import_module("rclpy")
 

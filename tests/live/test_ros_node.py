@@ -4,10 +4,12 @@ import json
 import os
 import pickle
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import defaultdict
 from contextlib import suppress
 from itertools import count
@@ -120,7 +122,8 @@ class Robot:
         if how:
             self.node.send_signal(how)
         out = self.node.communicate(timeout=PATIENCE)[0]
-        assert "Traceback" not in (log := self.log.read_text()), log
+        log = self.log.read_text()
+        assert "Traceback" not in log, log
         return self.node.returncode, out, log
 
     def close(self):
@@ -261,6 +264,35 @@ def test_silence_is_explained_and_a_camera_may_come_late_change_and_go(robot, pa
     assert code == 0 and "No message on /right/image_raw" in log and "No CameraInfo has come" in log
 
 
+def test_a_swapped_mono8_camera_is_an_error_of_the_rig(robot, lr):
+    views = lr.greyed().stacked()[::-1, ..., 0]
+    made = [(topic, ROS.image(view, START, "mono8", padding=5)) for topic, view in zip(DEFAULTS, views, strict=True)]
+    robot.film([(DEFAULTS[0], made[0][1]), (DEFAULTS[1], ROS.image(views[1], START + STEP // 2, "mono8"))])
+    robot.start(*BICUBIC, "--rgb", "--max-skew", 2, "--ros-args", "-r", "~/left/image_rect:=/sharp")
+    robot.diagnosis("stream", lambda d: "raise --max-skew" in d.message and int(d.unpaired) > 0)
+    robot.order("listen", "/sharp", "reliable")
+    robot.film(made, start=START + 10**12)
+    left = robot.until(lambda: robot.got["/sharp"])[0]
+    assert left["encoding"] == "rgb8" and np.array_equal(pixels(left), upscaled(lr.greyed()).right)
+    report = robot.diagnosis("rig", lambda d: d.state == "swapped")
+    assert report.level == 2 and "--swap" in report.message
+
+
+def test_csi_cameras_are_published_under_the_system_clock(robot, tmp_path):
+    if not (real := shutil.which("gst-launch-1.0")):
+        pytest.skip("needs `sudo apt install gstreamer1.0-tools gstreamer1.0-plugins-good`")
+    argus = f'exec {sys.executable} -S {ROOT}/tests/support/fake_argus.py {tmp_path} {real} "$@"'
+    for name, command in {"gst-launch-1.0": argus, "gst-inspect-1.0": ""}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{command}\n")
+        (tmp_path / name).chmod(0o755)
+    robot.env["PATH"], began = f"{tmp_path}{os.pathsep}{robot.env['PATH']}", time.time_ns()
+    robot.start(*BICUBIC, "--capture-size", "160x120", "--fps", 10, "--max-skew", 50, "--ros-args", "-p", "source:=csi")
+    left, _, right, _ = robot.frame()
+    assert [np.rint(pixels(image).mean((0, 1)) / 255).tolist() for image in (left, right)] == [[1, 0, 0], [0, 0, 1]]
+    assert began < stamp(left) < left["heard"] and left["header"]["frame_id"] == "left_camera_optical_frame"
+    assert robot.finish(signal.SIGINT)[0] == 0
+
+
 def test_a_picture_that_cannot_be_read_is_named_until_the_timeout(robot):
     robot.film([(topic, ROS.image(np.ones((4, 4), np.float32), START, "32FC1")) for topic in DEFAULTS])
     robot.start(*BICUBIC, "--timeout", 5)
@@ -316,6 +348,7 @@ def test_the_launch_file_publishes_a_source_at_its_own_rate(robot, pair, tmp_pat
         (["--ros-args", "-p", "flip:=sideways"], "--flip"),
         (["--topics", "a b", "c"], "ROS refused the topic 'a b'"),
         (["--exposure", "5"], "--exposure goes with a SOURCE"),
+        (["--topics", "l/image_rect", "r/image_rect", "--rig", __file__], "would rectify it twice"),
         (["--topics", "~/left/image_rect", "~/right/image_rect"], "its own output"),
     ],
 )

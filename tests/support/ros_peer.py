@@ -1,4 +1,4 @@
-"""A camera driver and a subscriber in real rclpy, with its own message classes. Run by .venv-ros, told what by pickles."""
+"""A camera driver and a subscriber in real rclpy, with its own message classes. It takes orders as pickles."""
 
 import array
 import pickle
@@ -48,7 +48,7 @@ class Peer:
         self.timer, self.publishers = None, []
 
     def film(self, topics, start, step):
-        """Send each (topic, type, fields, frame, skew, qos) again and again, stamped `start` + i `step` or else now."""
+        """Send each (topic, type, fields, frame, skew, qos) every `step`, stamped from `start` or else now."""
         self.stop()
         for topic, kind, fields, frame, skew, qos in topics:
             fields = {name: array.array("B", v) if name == "data" else v for name, v in fields.items()}

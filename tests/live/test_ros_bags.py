@@ -1,0 +1,165 @@
+"""Every command that takes footage, on bags."""
+
+import os
+from itertools import chain
+
+import numpy as np
+import pytest
+from mcap.reader import make_reader
+
+from diffssr import DiffssrError, Rectifier, StereoPair, load_runner, open_stream, run_stream
+from diffssr.ros.bags import StereoBag
+from tests.support import bags, rigs
+from tests.support.bags import LATENCY, LEFT, RIGHT, START, STEP, Messages
+
+BICUBIC = ("-m", "bicubic-x2")
+OUT = {f"/diffssr/{eye}/{name}" for eye in ("left", "right") for name in ("image_rect", "camera_info")}
+OTHER = ("/rear/left/image_raw", "/rear/right/image_raw")
+ROS = Messages()
+
+
+@pytest.fixture(scope="module")
+def pairs(lr):
+    return [lr.crop(100 + 5 * i, 60, 64, 48) for i in range(4)]
+
+
+def with_imu(path, pairs):
+    ros = Messages(1 if path.suffix == ".bag" else 2)
+    imu = [("/imu", ros.imu(START + i * STEP // 2)) for i in range(-1, 2 * len(pairs) + 1)]
+    other = [("/tf_static", ros.make("tf2_msgs/msg/TFMessage", transforms=[]), START)] if ros.ros == 2 else []
+    other += [("/spare/camera_info", ros.info((8, 8), START))]
+    made = chain(other, imu, ros.camera(pairs, skew=1001))
+    return bags.write(path, made, latched=["/tf_static", "/spare/camera_info"])
+
+
+@pytest.mark.parametrize(("command", "name"), [("stream", "a.mcap"), ("upscale", "a.db3"), ("stream", "a.bag")])
+def test_an_mcap_gets_the_nodes_topics_and_the_rest(cli, tmp_path, pairs, command, name):
+    bag, output = with_imu(tmp_path / name, pairs), tmp_path / "out.mcap"
+    assert cli(command, bag, *BICUBIC, "-o", output, "--keep-topics").code == 0
+    found = bags.read(output)
+    assert set(found) - {"/tf_static"} == {*OUT, "/imu", "/spare/camera_info"}
+    for topic in OUT:
+        times = [(bags.stamp(message), time) for message, time in found[topic]]
+        assert times == [(START + i * STEP, START + i * STEP + 1001 + LATENCY) for i in range(4)]
+    with load_runner("bicubic-x2") as runner:
+        for pair, (right, _) in zip(pairs, found["/diffssr/right/image_rect"], strict=True):
+            assert np.array_equal(bags.pixels(right), runner(pair).right) and right.header.frame_id == "right"
+    assert found["/diffssr/right/camera_info"][0][0].p[:4] == pytest.approx([200, 0, 63.5, -20])
+    assert [(bags.stamp(m), m.linear_acceleration.z) for m, _ in found["/imu"]] == [
+        (START + i * STEP // 2, 9.81) for i in range(-1, 9)
+    ]
+    assert found["/spare/camera_info"][0][0].k[0] == 100
+    with output.open("rb") as file:
+        written = list(make_reader(file).iter_messages(log_time_order=False))
+    assert [m.log_time for *_, m in written] == sorted(m.log_time for *_, m in written)
+    latched = {c.topic for _, c, _ in written if "durability: 1" in c.metadata["offered_qos_profiles"]}
+    assert latched == {"/tf_static", "/spare/camera_info"} & set(found)
+
+
+def test_kept_topics_end_with_the_last_frame_asked_for(cli, tmp_path, pairs):
+    bag, output = with_imu(tmp_path / "a.mcap", pairs), tmp_path / "out.mcap"
+    cli("stream", bag, *BICUBIC, "-o", output, "--keep-topics", "--frames", 3)
+    assert len(bags.read(output)["/imu"]) == 6
+    cli("stream", bag, *BICUBIC, "-o", output)
+    assert set(bags.read(output)) == OUT
+
+
+def test_an_output_is_a_bag_with_a_rig_that_rectifies_no_more(cli, tmp_path, pairs):
+    bag = bags.write(tmp_path / "a", ROS.camera(pairs, distortion=-0.2), storage="mcap")
+    cli("upscale", bag, *BICUBIC, "-o", tmp_path / "out.mcap")
+    rig = StereoBag(tmp_path / "out.mcap").rectifier.rig_for((128, 96))
+    assert not rig.warps and rig.baseline == pytest.approx(0.1)
+
+
+def test_a_mono_camera_with_no_rig_stays_mono_and_uncalibrated(cli, tmp_path, pairs):
+    made = [(t, ROS.image(v[..., 0], START, "mono8")) for t, v in zip((LEFT, RIGHT), pairs[0].stacked(), strict=True)]
+    cli("stream", bags.write(tmp_path / "a.mcap", made), *BICUBIC, "-o", tmp_path / "out.mcap")
+    found = bags.read(tmp_path / "out.mcap")
+    assert found["/diffssr/left/image_rect"][0][0].encoding == "mono8"
+    assert not found["/diffssr/left/camera_info"][0][0].k.any()
+
+
+@pytest.mark.parametrize("command", ["stream", "upscale"])
+def test_swap_exchanges_the_topics_and_keeps_the_rig(cli, tmp_path, pairs, command):
+    bag = bags.write(tmp_path / "a.mcap", ROS.camera(pairs))
+    result = cli(command, bag, *BICUBIC, "-o", tmp_path / "b.mcap", "--topics", RIGHT, LEFT, "--swap")
+    cli(command, bag, *BICUBIC, "-o", tmp_path / "c.mcap")
+    assert "--swap" not in result.err and (tmp_path / "b.mcap").read_bytes() == (tmp_path / "c.mcap").read_bytes()
+
+
+def test_a_cameras_bag_survives_a_failure_and_replaces_none(tmp_path, pairs):
+    def camera():
+        yield pairs[0]
+        while not (tmp_path / "run-1.mcap").exists():
+            yield pairs[0]
+        raise DiffssrError("The camera is gone.")
+
+    (tmp_path / "run.mcap").write_text("earlier")
+    with pytest.raises(DiffssrError, match="gone"), open_stream(camera(), model="bicubic-x2", live=True) as stream:
+        run_stream(stream, tmp_path / "run.mcap")
+    assert (tmp_path / "run.mcap").read_text() == "earlier" and set(bags.read(tmp_path / "run-1.mcap")) == OUT
+
+
+def test_a_cut_off_bag_streams_with_a_warning(cli, tmp_path, pairs):
+    bag = bags.write(tmp_path / "a.bag", Messages(1).camera(pairs))
+    os.truncate(bag, bag.stat().st_size * 3 // 4)
+    result = cli("stream", bag, *BICUBIC, "--json")
+    assert result.json["frames"] in (2, 3) and result.err.count("was cut off") == 1
+
+
+def test_mistakes_are_refused_and_write_nothing(cli, tmp_path, pairs):
+    bag = bags.write(tmp_path / "a", ROS.camera(pairs), storage="mcap")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    for arguments, words in [
+        (("-o", bag / "a.mcap"), "also an input"),
+        (("-o", tmp_path / "b.bag"), "Write an .mcap"),
+        (("-o", tmp_path / "b.mp4", "--keep-topics"), "--keep-topics"),
+        (("--keep-topics",), "--keep-topics"),
+        (("--flip", 2), "--flip"),
+        (("--top-bottom",), "--top-bottom"),
+        (("--exposure", 5), "--exposure"),
+    ]:
+        cli("stream", bag, *BICUBIC, *arguments).refused(words)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+@pytest.fixture(scope="module")
+def two_cameras(tmp_path_factory, drawn):
+    """The front one shows drawn scenes, and the rear one nothing."""
+    from diffssr.data.footage import Footage
+
+    scenes = [pair for _, pair in Footage(drawn)]
+    blank = [StereoPair(*np.zeros((2, 8, 8, 3), np.uint8))]
+    made = chain(ROS.camera(scenes * 3, distortion=-0.01), ROS.camera(blank, OTHER))
+    return bags.write(tmp_path_factory.mktemp("bags") / "run", made, storage="db3")
+
+
+@pytest.mark.parametrize("command", ["stream", "upscale", "rig", "calibrate", "train"])
+def test_each_command_lists_the_choices(cli, tmp_path, two_cameras, request, command):
+    arguments = {
+        "stream": lambda: (two_cameras, *BICUBIC),
+        "upscale": lambda: (two_cameras, *BICUBIC, "-o", tmp_path / "out.mp4"),
+        "rig": lambda: (two_cameras, "--square", 30, "-o", tmp_path / "rig.yml"),
+        "calibrate": lambda: (request.getfixturevalue("graph"), "--data", two_cameras, "-o", tmp_path / "int8.onnx"),
+        "train": lambda: ("rt-x2", "--data", two_cameras, "-o", tmp_path / "run"),
+    }[command]()
+    cli(command, *arguments).refused(f"--topics {LEFT} {RIGHT}", f"--topics {OTHER[0]} {OTHER[1]}")
+
+
+def test_a_rig_is_calibrated_from_a_bags_raw_pictures(cli, tmp_path):
+    made = ROS.camera(map(rigs.board_pair, range(12)), distortion=-0.3)  # its own CameraInfo is wrong
+    bag = bags.write(tmp_path / "a.mcap", made)
+    assert cli("rig", bag, "--board", "9x6", "--square", 40, "-o", tmp_path / "rig.yml").code == 0
+    assert Rectifier(tmp_path / "rig.yml").rig_for(rigs.SIZE).baseline == pytest.approx(0.12, abs=0.001)
+
+
+def test_int8_is_calibrated_on_the_chosen_topics(cli, tmp_path, two_cameras, graph):
+    result = cli("calibrate", graph, "--data", two_cameras, "--topics", LEFT, RIGHT, "-o", tmp_path / "int8.onnx")
+    assert result.code == 0 and (tmp_path / "int8.onnx").exists(), result
+
+
+@pytest.mark.parametrize(("scale", "warned"), [(16, True), (257, False)])
+def test_twelve_bits_in_sixteen_get_a_warning(cli, tmp_path, pairs, scale, warned):
+    views = pairs[0].stacked()[..., 0] * np.uint16(scale)
+    made = [(topic, ROS.image(view, START, "mono16")) for topic, view in zip((LEFT, RIGHT), views, strict=True)]
+    assert ("nearly black" in cli("stream", bags.write(tmp_path / "a.db3", made), *BICUBIC).err) == warned
