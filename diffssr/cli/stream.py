@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import diffssr
 from diffssr.cli import network as n
@@ -9,6 +9,9 @@ from diffssr.cli import options as o
 from diffssr.cli.output import emit
 from diffssr.live.settings import WhiteBalance
 from diffssr.runtime.tiling import MAX_DISPARITY
+
+if TYPE_CHECKING:
+    from diffssr.live.stream import Stream
 
 EXAMPLE = "diffssr stream usb --rig rig.yml --preview -o run.mp4"
 PREVIEW = "127.0.0.1:8080"
@@ -80,8 +83,13 @@ def command(
     as_json: o.Json = False,
 ) -> None:
     """Upscale a live stereo camera, or a recording."""
-    if frames is not None and frames < 1:  # now, and not after an engine has been built
-        raise diffssr.DiffssrError("--frames must be 1 or more.")
+    from diffssr.live.run import NO_GEOMETRY, check_outputs
+
+    def check(stream: Stream) -> None:
+        check_outputs(stream.source, output, frames=frames, keep_topics=keep_topics)
+        if camera_info and not (rig or (stream.source.rig and stream.source.rig.has_rig)):
+            raise diffssr.DiffssrError(NO_GEOMETRY)
+
     capture = diffssr.Capture(
         size=capture_size, fps=fps, sensor_mode=sensor_mode, flip=flip, exposure_ms=exposure, gain=gain,
         white_balance=white_balance, top_bottom=top_bottom, swap=swap, max_skew_ms=max_skew, timeout=timeout,
@@ -90,7 +98,8 @@ def command(
         source, right, model=n.wrapped(model, net_layout, net_scale, net_multiple, net_range), rig=rig or (),
         capture=capture, raw=raw, resize=resize, tile=tile, baseline_mm=baseline, backend=backend, variant=variant,
         strip=strip, max_disparity=max_disparity, roi=roi, rectify=rectify, denoise=denoise, topics=topics,
-        preview=preview_at or (PREVIEW if preview else None),
+        preview=preview_at or (PREVIEW if preview else None), on_start=check,
     ) as stream:  # fmt: skip
         summary = diffssr.run_stream(stream, output, frames=frames, camera_info=camera_info, keep_topics=keep_topics)
-    emit(as_json, summary, f"{summary.frames} pairs with {summary.backend}: {summary.line()}.")
+    pairs = "1 pair" if summary.frames == 1 else f"{summary.frames} pairs"
+    emit(as_json, summary, f"{pairs} with {summary.backend}: {summary.line()}.")

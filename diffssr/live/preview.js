@@ -28,7 +28,7 @@ try {
 
 let status = null, heardAt = performance.now(), connected = true;
 let shown = null; // the sheet holds our pair, above the bicubic one unless the stream is raw
-let paused = false, newestRequest = 0, waitingSince = null;
+let paused = false, newestRequest = 0, waitingSince = null, lastWait = 0;
 
 // The status
 
@@ -65,7 +65,9 @@ function showStatus() {
   document.title = `${name} · diffssr`;
   write("rate", running && status.fps ? `${status.fps.toFixed(1)} fps` : "");
 
-  const late = waitingSince !== null && performance.now() - waitingSince > 1000 * LATE_S;
+  // Over a slow link every picture takes long, and dimming them all would leave nothing to judge.
+  const patience = clamp(2 * lastWait, 1000 * LATE_S, 4000 * LATE_S);
+  const late = waitingSince !== null && performance.now() - waitingSince > patience;
   const stale = Boolean(shown) && !paused && (!running || late);
   const counting = ["lost", "stalled"].includes(state) && status.age_s !== null;
   const why = running ? "Waiting for a picture" : counting ? `${name} · ${status.age_s.toFixed(0)} s old` : name;
@@ -142,7 +144,8 @@ async function load(still) {
 async function follow() {
   if (!paused && !document.hidden && connected && status?.frames) {
     waitingSince ??= performance.now();
-    await load(false).then(() => (waitingSince = null), () => {}); // a failure shows as a late picture
+    const arrived = () => ([lastWait, waitingSince] = [performance.now() - waitingSince, null]);
+    await load(false).then(arrived, () => {}); // a failure shows as a late picture
   } else {
     waitingSince = null;
   }

@@ -41,10 +41,14 @@ class Preview(ThreadingHTTPServer):
 
     def __init__(self, address: str, stream: Stream) -> None:
         host, _, port = address.rpartition(":")
+        if not port.isdecimal():
+            raise DiffssrError(f"The preview's address {address} has no port. Give HOST:PORT, such as 0.0.0.0:8080.")
         try:
             super().__init__((host or "127.0.0.1", int(port)), _Handler)
         except (OSError, ValueError, OverflowError) as error:
-            raise DiffssrError(f"Cannot serve the preview at {address} ({error}). Give a free HOST:PORT.") from error
+            raise DiffssrError(
+                f"Cannot serve the preview at {address} ({error}). Give a free HOST:PORT in IPv4."
+            ) from error
         self.stream, self.changed, self.listeners = stream, threading.Condition(), 0
         self.last_status: Status | None = None
         self._encoded: dict[str, Encoded] = {}

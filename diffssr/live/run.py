@@ -35,6 +35,8 @@ from diffssr.runtime.tiling import MAX_DISPARITY
 
 log = logging.getLogger(__name__)
 
+NO_GEOMETRY = "--camera-info needs the cameras' geometry. Give --rig, and --baseline if its unit is unclear."
+
 
 def open_stream(
     source: PathLike | Source | OwnFrames,
@@ -160,6 +162,16 @@ def _check_fit(model: Model, size: Size) -> None:
         log.warning("The views are %s, and cost as much as the %s that %s was made for. %s", size, fixed, model, remedy)
 
 
+def check_outputs(source: Source, output: PathLike | None, *, frames: int | None, keep_topics: bool) -> None:
+    """What `run_stream` refuses, for a caller that would rather know before an engine has been built."""
+    if frames is not None and frames < 1:
+        raise DiffssrError("--frames must be 1 or more.")
+    if keep_topics and not output:
+        raise DiffssrError("--keep-topics copies topics from a bag to an .mcap. Give that as -o, or leave it out.")
+    if output:
+        open_sink(output, source, keep_topics=keep_topics)  # which writes nothing until it is entered
+
+
 def run_stream(
     stream: Stream,
     output: PathLike | None = None,
@@ -180,12 +192,9 @@ def run_stream(
         keep_topics: From a bag to an .mcap, copy the other topics too.
     """
     source = stream.source
-    if frames is not None and frames < 1:
-        raise DiffssrError("--frames must be 1 or more.")
+    check_outputs(source, output, frames=frames, keep_topics=keep_topics)
     if frames is not None:
         source.audio, frames = None, min(frames, sys.maxsize)  # audio would play on past the last frame
-    if keep_topics and not output:
-        raise DiffssrError("--keep-topics copies topics from a bag to an .mcap. Give that as -o, or leave it out.")
     with ExitStack() as opened:
         if preview:
             opened.enter_context(Preview(preview, stream))
@@ -197,7 +206,7 @@ def run_stream(
                 if sink:
                     sink.write(frame)
                 if i == 0:
-                    _describe_cameras(frame, camera_info, sink.camera_info if sink else None, stream.rectifier.files)
+                    _describe_cameras(frame, camera_info, sink.camera_info if sink else None, stream.rig_files)
                 if source.live and i % 10 == 0 and not bar.disable:
                     bar.set_postfix_str(stream.status().line(), refresh=False)
         except KeyboardInterrupt as interrupt:
@@ -219,9 +228,7 @@ def _describe_cameras(frame: Frame, asked: PathLike | None, usual: Path | None, 
             refuse_overwrite(folder / name, *rig)
         info_files.write_camera_info(folder, frame.projections, frame.pair.size, frame.rotations)
     elif asked is not None:
-        raise DiffssrError(
-            "--camera-info needs the cameras' geometry. Give --rig, and --baseline if its unit is unclear."
-        )
+        raise DiffssrError(NO_GEOMETRY)
     elif (folder / info_files.FILES[0]).exists():
         log.warning("%s is from an earlier run, and does not describe this output. Delete it.", folder)
 

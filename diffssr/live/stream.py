@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 
 from diffssr.core.errors import DiffssrError, redacted
 from diffssr.core.pair import Size, StereoPair
@@ -45,6 +46,10 @@ class Stream:
         self._input_size: Size | None = None
         self._framed_size: Size | None = None
         self._early_drops = 0
+
+    @property
+    def rig_files(self) -> list[Path]:
+        return self.rectifier.files
 
     def connect(self) -> Arrival:
         """Start the source and give its first pair, with which its size and its own rig are known."""
@@ -133,7 +138,7 @@ class Stream:
             state, detail = "lost", outage
         fps, times = self._meter.recent(source.steady_since) if state == "live" else (0.0, None)
         stages = ("capture",) * source.live + ("model",) * (self._model is not None) + ("output",)
-        files = " and ".join(file.name for file in self.rectifier.files)
+        files = " and ".join(file.name for file in self.rig_files)
         return Status(
             state=state,
             detail=source.trouble or detail if state == "starting" else detail,

@@ -1,3 +1,4 @@
+import signal
 import threading
 import time
 from itertools import count
@@ -7,6 +8,14 @@ import numpy as np
 import pytest
 
 from diffssr.live import sources
+
+
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job ignores SIGINT, and so would we and what we start."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

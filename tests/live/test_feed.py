@@ -62,7 +62,7 @@ def test_a_stalled_pipeline_times_out(count, cause):
         fed(STALLED, [BLACK] * count, range(count), timeout=0.5)
 
 
-def test_ctrl_c_does_not_wait_out_the_timeout_of_a_stalled_pipeline(monkeypatch):
+def test_ctrl_c_does_not_wait_out_the_timeout_of_a_stalled_pipeline(monkeypatch, ctrl_c):
     monkeypatch.setattr(feed, "INTERRUPTED_SECONDS", 0.1)
     with pytest.raises(DiffssrError, match="had stalled"), Feed(STALLED, Fraction(30), 500) as output:
         threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()

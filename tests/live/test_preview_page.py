@@ -117,7 +117,7 @@ def watched(page, pair, **arguments):
         thread.join()
 
 
-def test_a_camera_is_cut_off_comes_back_and_is_stopped_with_ctrl_c(page):
+def test_a_camera_is_cut_off_comes_back_and_is_stopped_with_ctrl_c(page, ctrl_c):
     with NetworkCamera(GOOD.crop(0, 0, 96, 54)) as camera, ExitStack() as running:
         command = ["-m", "diffssr", "stream", camera.url, "-m", "bicubic-x2", "--preview-at", ":0", "--timeout", "60"]
         process = running.enter_context(subprocess.Popen([sys.executable, *command], stderr=subprocess.PIPE, text=True))

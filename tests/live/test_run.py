@@ -137,6 +137,7 @@ def test_a_given_runner_is_closed_once_after_its_stream():
         ("usb --capture-size 999999999x9", "--capture-size cannot be"),
         ("usb --resize 100000x100000", "Cannot resize to 100000x100000"),
         ("usb --frames 0", "--frames"),
+        ("usb --preview-at localhost", "has no port"),
         ("usb --sensor-mode 1", "--sensor-mode is for a CSI camera"),
         ("usb --max-skew 5", "--max-skew is for two"),
         ("usb --topics a b", "--topics"),
@@ -150,6 +151,17 @@ def test_a_given_runner_is_closed_once_after_its_stream():
 )
 def test_what_cannot_apply_is_refused(usb, cli, arguments, words):
     cli("stream", *arguments.split()).refused(words)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [("-o run.txt", "Cannot write video"), ("-o a.mp4 --keep-topics", "from a bag"), ("--camera-info info", "--rig")],
+)
+def test_a_bad_output_is_refused_before_the_model_is_built(usb, cli, monkeypatch, tmp_path, arguments, words):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("diffssr.live.run.load_runner", lambda *_, **__: pytest.fail("the model was opened"))
+    cli("stream", "usb", *arguments.split()).refused(words)
+    assert not usb.opened and not list(tmp_path.iterdir())
 
 
 def test_any_number_of_frames_may_be_asked_for(cli, drawn):

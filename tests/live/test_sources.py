@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from diffssr import Capture, DiffssrError, open_stream, run_stream
+from diffssr.live.frame import Shot
+from diffssr.live.sources import Source
 from tests.support import making
 from tests.support.live import Copying, Handed
 
@@ -20,6 +22,20 @@ def test_a_slow_model_gets_the_newest_pair_and_the_eyes_stay_together(usb):
     assert frames[0].pair.left[0, 0, [0, 2]].tolist() == [0, 255]
     assert summary.latency_ms_p50 < 500 and min(np.diff([frame.sequence for frame in frames])) > 2
     assert summary.dropped >= frames[-1].sequence - frames[0].sequence - 7
+
+
+def test_two_cameras_at_15_fps_and_25_ms_apart_pair_by_default():
+    class Apart(Source):
+        def _jobs(self):
+            return [self._play]
+
+        def _play(self):
+            for i in range(20):
+                for eye in (0, 1):
+                    self._deliver(eye, Shot(np.zeros((8, 8, 3), np.uint8), i * 10**9 // 15 + eye * 25 * 10**6))
+
+    with open_stream(Apart("two cameras", Capture(), live=False), raw=True) as stream:
+        assert [frame.right_ns - frame.left_ns for frame in stream] == [25 * 10**6] * 19  # the first tells the rate
 
 
 def test_a_dropped_camera_is_reconnected(usb, caplog):
