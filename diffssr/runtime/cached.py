@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 Exported = tuple[onnx.ModelProto, GraphSpec]
 WIDEST = 1600  # stereo attention costs each pixel the width
-ACTIVATION_BYTES = 11 * 10**8  # of one pass. ONNX Runtime takes a little over twice as much, and stays under 3 GB
+ACTIVATION_BYTES = 9 * 10**8  # of one pass. ONNX Runtime then stays under 3 GB
 
 
 def pinned_graph(name: str, size: Size, variant: str = "fp16", *, grids: bool = False) -> Exported:
@@ -66,10 +66,12 @@ def shipped_bundle(name: str, size: Size, variant: str = "fp16", *, grids: bool 
 def exported_bundle(weights: Checkpoint, size: Size, variant: str = "fp16", *, grids: bool = False) -> Bundle:
     from diffssr.export.run import EXPORTER_VERSION
     from diffssr.model.runner import TorchRunner
+    from diffssr.model.settings import settings_digest
 
+    settings = settings_digest(weights.network)  # before a call can leave anything in a module
     # An edited architecture has the same weights, but not the same output.
     behaviour = TorchRunner(weights.network, "cpu")(drawn_pair().crop(0, 0, 32, 16)).stacked().tobytes()
-    key = EXPORTER_VERSION, weights.origin.fingerprint, weights.origin.strip, behaviour, size, grids
+    key = EXPORTER_VERSION, weights.origin.fingerprint, weights.origin.strip, settings, behaviour, size, grids
     return _cached(key, variant, lambda: exported_graph(weights, size, variant, grids=grids), weights)
 
 

@@ -13,6 +13,7 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size, StereoPair
 from diffssr.core.runner import Runner
 from diffssr.data import noise
+from diffssr.formats.graph import GraphSpec
 from diffssr.formats.inputs import noise_input
 from diffssr.graphs.contract import GraphRunner
 from diffssr.rig.geometry import Rig
@@ -61,6 +62,7 @@ class FramedRunner(Runner):
     ) -> None:
         self.scale, self.size, self.backend, self.rectifier = model.scale, None, model.backend, rectifier
         self._model, self.order, self._denoise, self._max_disparity = model, order, denoise, max_disparity
+        self.spec: GraphSpec | None = None  # of the graph that runs, once a pair's size is known
         self._steady = noise.NoiseEstimator()
         self._level: float | None = None
         self._route: Route | None = None
@@ -105,7 +107,7 @@ class FramedRunner(Runner):
             self._route = self._level = None
             geometry = raw_geometry(self.rectifier, raw) if self.order == "after" else None
             self._route = self._network_first(raw, *geometry) if geometry else self._network_last(raw)
-            self.backend = self._route.network.backend
+            self.backend, self.spec = self._route.network.backend, getattr(self._route.network, "spec", None)
         return self._route
 
     def _network_first(self, raw: Size, rig: Rig, seen: Size) -> Route:

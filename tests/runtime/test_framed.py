@@ -57,7 +57,7 @@ def test_a_call_measures_its_own_pairs_noise_whatever_came_before(told, bound):
     with load_runner(told, backend="onnxruntime") as runner:
         first, _, again = (runner(noisy(sigma)).stacked() for sigma in (2, 8, 2))
     assert [inputs["noise"][0] for inputs in bound] == pytest.approx([2, 8, 2], rel=0.2)
-    assert np.array_equal(first, again)
+    assert np.array_equal(first, again) and runner.spec.precision == "fp16"
 
 
 @pytest.mark.parametrize(("denoise", "level"), [(None, 4), (0, 0), (7.5, 7.5)])
