@@ -12,6 +12,7 @@ from diffssr.calibration.selection import Selection
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.data.footage import Footage
+from diffssr.formats.artifacts import Kind, kind_of
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.weights import original_weights
 from diffssr.rig.rectifier import RigFiles
@@ -41,6 +42,10 @@ def calibrate_onnx(
         rig: The rig of `data`, whose raw frames the network then sees as it will in a stream.
         topics: A bag's left and right image topics, if it has several.
     """
+    if kind_of(graph) is not Kind.GRAPH:
+        raise DiffssrError(
+            f"{graph} is not a graph that diffssr wrote. Run `diffssr export` first, or `diffssr deploy --int8`."
+        )
     footage = Footage(data, rig, topics=topics)
     refuse_overwrite(output, graph, *footage.paths())
     _, spec = source = read_graph(graph)

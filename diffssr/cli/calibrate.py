@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
@@ -15,7 +14,7 @@ EXAMPLE = "diffssr calibrate fp16.onnx --data my-pairs -o int8.onnx"
 
 
 def command(
-    graph: Annotated[Path, Argument(metavar="GRAPH", help="An FP16 graph from `export`.")],
+    graph: Annotated[str, Argument(metavar="GRAPH", help="An FP16 graph from `export`.")],
     output: o.Output,
     data: o.Data = None,
     topics: o.Topics = None,

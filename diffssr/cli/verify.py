@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit
@@ -14,7 +13,7 @@ EXAMPLE = "diffssr verify bundle --data my-pairs"
 
 
 def command(
-    artifact: Annotated[Path, Argument(metavar="ARTIFACT", help="An .onnx, an .engine or a bundle.")],
+    artifact: Annotated[str, Argument(metavar="ARTIFACT", help="An .onnx, an .engine or a bundle.")],
     against: Annotated[
         str | None, o.option("MODEL", "The network to compare with. By default the artifact's own.", o.MODEL)
     ] = None,

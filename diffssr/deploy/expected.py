@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,13 +12,18 @@ from numpy.typing import NDArray
 
 from diffssr.calibration.qdq import unquantised
 from diffssr.core.errors import DiffssrError
+from diffssr.core.files import sha256
 from diffssr.core.pair import Pixels
 from diffssr.data.samples import drawn_pair
-from diffssr.formats.graph import GraphSpec
+from diffssr.engines.runner import read_engine
+from diffssr.formats import shipped
+from diffssr.formats.engine import EngineInfo
+from diffssr.formats.graph import GraphSpec, read_graph_spec
 from diffssr.formats.inputs import noise_input
 from diffssr.formats.reference import Reference, output_crops
+from diffssr.graphs.pinning import pinned
 from diffssr.graphs.runner import OnnxRunner
-from diffssr.graphs.structure import Structure
+from diffssr.graphs.structure import Structure, read_graph
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
@@ -69,6 +75,29 @@ def make_reference(model: onnx.ModelProto, spec: GraphSpec, weights: Checkpoint 
     elif not weights:
         reference.outputs["onnxruntime"] = crops(OnnxRunner(model, spec))
     return reference
+
+
+def reference_for(engine: Path, graph: Path | None = None) -> Reference | None:
+    """For a bare engine: from the graph that it was built from, or else from a shipped model's graph of any size."""
+    info = read_engine(engine)
+    if graph := graph or next((path for path in sorted(engine.parent.glob("*.onnx")) if _built_from(info, path)), None):
+        return make_reference(*read_graph(graph))
+    spec, free = info.graph, shipped.graph(info.graph.origin.model)
+    # A manifest with no hash is of an engine from before wide rows were cut into blocks.
+    if not (free and info.graph_sha256 and spec.precision != "int8" and read_graph_spec(free).origin == spec.origin):
+        return None
+    reference = Reference(drawn_pair(), {})
+    with OnnxRunner(*pinned(free, spec.size, grids=spec.grids)) as runner:
+        runner.bind(spec.probe_inputs() | ({} if spec.denoise is None else noise_input(spec.denoise)))
+        reference.outputs["onnxruntime"] = output_crops(runner(reference.probe(spec)))
+    return reference
+
+
+def _built_from(info: EngineInfo, graph: Path) -> bool:
+    try:
+        return read_graph_spec(graph) == info.graph and info.graph_sha256 in (None, sha256(graph))
+    except DiffssrError:  # another tool's
+        return False
 
 
 def scores_scaled(model: onnx.ModelProto, biased: bool, factor: float) -> onnx.ModelProto | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -61,7 +62,8 @@ def verify_artifact(
     Args:
         artifact: An .onnx from `export_onnx`, an .engine or a bundle.
         against: The network to compare with. By default the weights that the artifact was made from; where those are
-            not at hand, a bundle is compared with its stored outputs. Code runs only if it is named here.
+            not at hand, a bundle is compared with its stored outputs, and an engine with the graph beside it.
+            Code runs only if it is named here.
         data: A folder of pairs, a video or a bag to take crops from. By default a sample pair.
         strip: SSCAM's strip height in `against`. By default the artifact's.
         rig: The rig of `data`, whose raw frames are then checked as a stream would give them.
@@ -71,7 +73,10 @@ def verify_artifact(
     if is_foreign(artifact) and path.suffix.lower() == ".onnx":
         raise DiffssrError(f"{artifact} was not made by diffssr. Run `diffssr export` on it, and verify the result.")
     if kind not in (Kind.GRAPH, Kind.ENGINE, Kind.BUNDLE):
-        raise DiffssrError(f"{artifact} is not an .onnx, an .engine or a bundle. Give the weights as --against.")
+        raise DiffssrError(
+            f"{artifact} is not an .onnx, an .engine or a bundle. Verify what `diffssr export` or `diffssr deploy` "
+            "makes of it. Weights to compare with go in --against."
+        )
     bundle = read_bundle(path) if kind is Kind.BUNDLE else None
     spec = spec_of(path)
     if data is None and Rectifier.of(rig).has_rig:
@@ -83,6 +88,9 @@ def verify_artifact(
     if bundle and weights is None and footage is None:
         log.info("Without the weights and PyTorch, the bundle is compared with its stored outputs.")
         return Verdict(verify_bundle(bundle, None))
+    if kind is Kind.ENGINE and weights is None and footage is None and (parity := _bare_engine(path, None, None)):
+        log.info("Without the weights and PyTorch, the engine was compared with its graph in ONNX Runtime.")
+        return Verdict([parity])
     if weights is None:
         with needs_host("Comparing with PyTorch"):
             import diffssr.model.checkpoint  # noqa: F401
@@ -96,11 +104,10 @@ def verify_artifact(
     own = weights.origin.fingerprint == spec.origin.fingerprint and strip is None
     if bundle:
         return Verdict(verify_bundle(bundle, cases, own=own))
+    if kind is Kind.ENGINE and own and (parity := _bare_engine(path, None, cases)):
+        return Verdict([parity])
     with TensorRtRunner(path) if kind is Kind.ENGINE else open_graph(path) as runner:
-        parity = compare(path.name, runner, cases)
-    if kind is Kind.ENGINE and own:
-        replace(read_engine(path), status=parity.status, psnr=parity.psnr, reason=_reason(parity)).save(path)
-    return Verdict([parity])
+        return Verdict([compare(path.name, runner, cases)])
 
 
 def footage_of(data: PathLike | None, rig: RigFiles, topics: tuple[str, str] | None) -> Footage | None:
@@ -109,16 +116,26 @@ def footage_of(data: PathLike | None, rig: RigFiles, topics: tuple[str, str] | N
     return None if data is None else Footage(data, rig, topics=topics)
 
 
-def verify_engine(engine: Path, graph: Path) -> None:
-    """Record whether a bare graph's engine gives what the graph does, and what its weights do if they are at hand."""
-    model, spec = read_graph(graph)
-    reference = expected.make_reference(model, spec)
+def verify_engine(engine: Path, graph: Path | None = None) -> Parity | None:
+    """Check a bare engine against its graph and its weights, whichever are at hand. None if neither is."""
+    spec = read_engine(engine).graph
+    weights = original_weights(spec.origin)
+    return _bare_engine(engine, graph, weights and pytorch_cases(weights, spec, None))
+
+
+def _bare_engine(engine: Path, graph: Path | None, cases: list[list[Case]] | None) -> Parity | None:
+    """Its manifest keeps the result."""
+    reference = expected.reference_for(engine, graph)
+    if reference is None and cases is None:
+        return None
     with TensorRtRunner(engine) as runner:
-        parity = against_stored(engine.name, runner, reference)
-    if parity.status == "passed" and original_weights(spec.origin):
-        verify_artifact(engine)
-    else:
+        parity = reference and against_stored(engine.name, runner, reference)
+        if cases and (parity is None or parity.status == "passed"):
+            parity = compare(engine.name, runner, cases)
+    assert parity is not None
+    with suppress(DiffssrError):  # in a read-only folder it is checked at each start
         replace(read_engine(engine), status=parity.status, psnr=parity.psnr, reason=_reason(parity)).save(engine)
+    return parity
 
 
 def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None) -> list[list[Case]]:

@@ -123,19 +123,23 @@ def _on_gpu(backend: Backend) -> bool:
     return backend != "onnxruntime"
 
 
-def _engine(path: Path) -> GraphRunner:
+def _engine(path: Path, graph: Path | None = None) -> GraphRunner:
     info = read_engine(path)
     info.graph.refuse_untrained()
-    if info.status == "failed":
+    status, reason = info.status, info.reason
+    if status != "failed":
+        check_fit(path, info)
+    if status == "compiled, not run" and (parity := verify_engine(path, graph)):
+        status, reason = parity.status, "; ".join(parity.reasons)
+    if status == "failed":
         raise CheckError(
-            f"{path} failed its check{f', as {info.reason}' if info.reason else ''}: TensorRT computes it wrongly. "
+            f"{path} failed its check{f', as {reason}' if reason else ''}: TensorRT computes it wrongly. "
             "Use a bundle, which has a fallback."
         )
-    check_fit(path, info)
-    if info.status != "passed":
+    if status != "passed":
         log.warning(
             "%s has never been checked, and TensorRT can build engines that compute wrong pictures. "
-            "Run `diffssr verify` on it, or give its .onnx or bundle, which are checked before the first frame.",
+            "Put the .onnx that it was built from beside it, and it is checked at the next start.",
             path,
         )
     return TensorRtRunner(path)
@@ -143,16 +147,10 @@ def _engine(path: Path) -> GraphRunner:
 
 def _graph(path: Path, backend: Backend) -> GraphRunner:
     read_graph_spec(path).refuse_untrained()
-    if _on_gpu(backend):
-        return _engine(_built_and_checked(path))
-    return OnnxRunner(*read_graph(path))
-
-
-def _built_and_checked(graph: Path) -> Path:
-    with cache.built(graph, sha256(graph)) as (path, info):
-        if info.status == "compiled, not run":
-            verify_engine(path, graph)
-    return path
+    if not _on_gpu(backend):
+        return OnnxRunner(*read_graph(path))
+    with cache.built(path, sha256(path)) as (engine, _):
+        return _engine(engine, path)
 
 
 def _bundle(folder: Path, backend: Backend, variant: str | None) -> GraphRunner:

@@ -56,7 +56,8 @@ def test_deploy_warns_of_a_heavy_model_and_an_engine_that_did_not_run(cli, paper
         ("fp16.engine", "compiled, not run"),
     ]
     assert "Too heavy to run live" in result["warnings"][0] and "No engine ran" in result["warnings"][1]
-    assert "<b>" not in (tmp_path / "b/report.html").read_text()
+    page = (tmp_path / "b/report.html").read_text()
+    assert "<b>&.safetensors" not in page and "&lt;b&gt;&amp;.safetensors" in page
     assert cli("verify", tmp_path / "b").code == 0
 
 

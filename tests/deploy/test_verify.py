@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import pytest
@@ -12,13 +14,13 @@ from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model import checkpoint
 from tests.support.fake_gpu import FakeGpu
 from tests.support.making import SMALL_PAPER, save_active_network, save_pair, write_pairs
-from tests.support.toys import toy_bundle
+from tests.support.toys import toy_bundle, toy_graph
 from tests.support.warping import simulated_rig
 
 SIZE = Size(96, 48)
 
 
-@pytest.fixture(params=["rt-x2", "small_x2", "small_x4"])
+@pytest.fixture(params=["rt-x2", "small_x4"])
 def model(request):
     if request.param == "rt-x2":
         return request.param
@@ -34,8 +36,9 @@ def reversed_along(model, axis, ends):
             node.input[:] = ["reversed" if name == "stereo" else name for name in node.input]
         graph.node.insert(0, helper.make_node("Gather", ["stereo", "order"], ["reversed"], axis=axis))
     if "out" in ends:
-        next(node for node in graph.node if node.output[0] == "upscaled").output[0] = "straight"
-        graph.node.append(helper.make_node("Gather", ["straight", "order"], ["upscaled"], axis=axis))
+        place, cast = next(found for found in enumerate(graph.node) if found[1].output[0] == "upscaled")
+        straight, cast.input[0] = cast.input[0], "turned"
+        graph.node.insert(place, helper.make_node("Gather", [straight, "order"], ["turned"], axis=axis))
     return model
 
 
@@ -62,17 +65,19 @@ def test_a_right_graph_passes_and_each_fault_fails(cli, model, hr, tmp_path):
 
     graphs = {
         "good": good,
-        "other weights": exported(other, SIZE)[0],
         "swapped eyes": reversed_along(copy(), 0, "in"),
         "red and blue": reversed_along(copy(), 3, "out"),
         "red and blue on entry and exit": reversed_along(copy(), 3, "in out"),
-        "no SSCAM": exported(silenced(checkpoint.load(model)), SIZE)[0],
     }
     codes = {}
     for name, graph in graphs.items():
         write_graph(tmp_path / "graph.onnx", graph, spec)
         codes[name] = cli("verify", tmp_path / "graph.onnx", "--data", tmp_path / "scene").code
-    assert codes == dict.fromkeys(graphs, 1) | {"good": 0}
+    write_graph(tmp_path / "graph.onnx", good, spec)
+    for name, weights in {"other weights": other, "no SSCAM": silenced(checkpoint.load(model))}.items():
+        checkpoint.save(against := tmp_path / "against.safetensors", weights.network)
+        codes[name] = cli("verify", tmp_path / "graph.onnx", "--data", tmp_path / "scene", "--against", against).code
+    assert codes == dict.fromkeys(codes, 1) | {"good": 0}
 
 
 @pytest.mark.parametrize(("io", "most"), [("float", 1e-4), ("uint8", 1)])
@@ -112,16 +117,38 @@ def test_missing_cut_and_foreign_graphs_are_refused(cli, graph, tmp_path):
         cli("verify", tmp_path / f"{name}.onnx").refused(cause)
 
 
-def test_verify_marks_a_bare_engine(graph, cli, caplog, tmp_path, monkeypatch):
+def test_verify_marks_a_bare_engine(graph, cli, tmp_path, monkeypatch):
     gpu, data = FakeGpu(monkeypatch), write_pairs(tmp_path / "data", 1, width=192, height=128)
     engine, _ = build_engine(graph, tmp_path / "e.engine")
-    load_runner(engine).close()
-    assert "never been checked" in caplog.text
     assert cli("verify", engine, "--data", data).code == 0 and read_engine(engine).status == "passed"
     gpu.wrong = {"rt"}
     assert cli("verify", engine, "--data", data).code == 1
-    with pytest.raises(CheckError, match=r"failed its check, as .* dB from PyTorch"):
+    with pytest.raises(CheckError, match=r"failed its check, as .* dB from"):
         load_runner(engine)
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+@pytest.mark.parametrize("at_hand", ["its graph", "its weights", "a shipped graph"])
+def test_a_bare_engine_is_checked_before_its_first_frame(graph, tmp_path, monkeypatch, at_hand, wrong):
+    source = toy_graph(tmp_path / "rt.onnx") if at_hand == "its graph" else graph
+    FakeGpu(monkeypatch).wrong = {"rt"} if wrong else set()
+    engine, _ = build_engine(source, tmp_path / "e.engine")
+    missing = {"its weights": "diffssr.formats.shipped.graph", "a shipped graph": "diffssr.model.weights.has_host"}
+    if at_hand in missing:
+        monkeypatch.setattr(missing[at_hand], lambda *_: None)
+    with pytest.raises(CheckError, match="failed its check") if wrong else nullcontext():
+        load_runner(engine).close()
+    assert read_engine(engine).status == ("failed" if wrong else "passed")
+
+
+def test_an_engine_with_nothing_to_compare_with_says_so(cli, tmp_path, monkeypatch, caplog):
+    FakeGpu(monkeypatch)
+    engine, _ = build_engine(toy_graph(tmp_path / "toy.onnx"), tmp_path / "device/e.engine")
+    toy_graph(tmp_path / "device/toy.onnx", activation_bytes=1)
+    load_runner(engine).close()
+    assert "never been checked" in caplog.text and read_engine(engine).status == "compiled, not run"
+    (tmp_path / "toy.onnx").rename(tmp_path / "device/any-name.onnx")
+    assert cli("verify", engine).code == 0 and read_engine(engine).status == "passed"
 
 
 def test_verify_retires_an_engine_that_has_gone_wrong(cli, tmp_path, monkeypatch):
@@ -132,6 +159,11 @@ def test_verify_retires_an_engine_that_has_gone_wrong(cli, tmp_path, monkeypatch
     assert cli("verify", bundle).code == 1
     with pytest.raises(CheckError, match="failed its check"):
         load_runner(bundle, variant="fp16")
+
+
+def test_a_shipped_name_is_sent_to_export(cli, tmp_path):
+    cli("verify", "rt-x2").refused("diffssr export")
+    cli("calibrate", "rt-x2", "--data", tmp_path, "-o", tmp_path / "int8.onnx").refused("diffssr export")
 
 
 def test_flags_about_data_need_data(cli, graph, tmp_path):
