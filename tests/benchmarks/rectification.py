@@ -1,13 +1,15 @@
 """What each order of rectifying and upscaling scores through simulated rigs.
 
-    python -m tests.benchmarks.rectification MIDDLEBURY [--lens mild wide fisheye] [--model rt-x2 bicubic-x2]
+    python -m tests.benchmarks.rectification MIDDLEBURY [--lens mild wide fisheye] [--model rt-x2 ...] [--write]
 
 The middle 192 rows and first 640 columns of each scene are warped by Lanczos as the rig would see them, and shrunk
 bicubically. PSNR is of the left view less a border of 16, against the full-size raw view rectified by Lanczos.
 """
 
 import argparse
+import re
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import cv2
@@ -22,6 +24,7 @@ from diffssr.runtime.framed import wrap
 from tests.support.warping import LENSES, recorded, simulated_rig
 
 SIZE, BORDER = Size(640, 192), 16
+PAGE, HEADER = Path(__file__).parents[2] / "docs/rectification.md", "| Lens | Order |"
 
 
 class NoGrids:
@@ -43,7 +46,7 @@ def orders(model, rig, **options):
     alone = load_runner(model, rig=twice, **options)
     return plain.scale, {
         "rectify bilinearly, then upscale": lambda pair: plain(small(pair)),
-        "rectify bicubically, then upscale (--rectify before)": load_runner(
+        "rectify bicubically, then upscale (`--rectify before`)": load_runner(
             model, rig=small, rectify="before", **options
         ),
         "upscale, then rectify, with no grids": wrap(NoGrids(plain), small),
@@ -64,15 +67,21 @@ def scores(scenes, lens, model, size=SIZE, **options):
     return {name: fmean(values) for name, values in found.items()}
 
 
+def table(scenes, lenses, models):
+    lines = [HEADER + "".join(f" `{model}` |" for model in models), "|---|---|" + "---|" * len(models)]
+    for lens in lenses:
+        found = [scores(scenes, lens, model) for model in models]
+        lines += [f"| {lens} | {way} |" + "".join(f" {each[way]:.2f} |" for each in found) for way in found[0]]
+    return "\n".join(lines) + "\n"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("--lens", nargs="+", choices=LENSES, default=["mild", "wide", "fisheye"])
-    parser.add_argument("--model", nargs="+", default=["bicubic-x2", "rt-x2", "cam-x2"])
+    parser.add_argument("--model", nargs="+", default=["bicubic-x2", "rt-x2", "cam-x2", "hq-x2"])
+    parser.add_argument("--write", action="store_true", help=f"replace the table in {PAGE.name}")
     arguments = parser.parse_args()
-    scenes = [pair for _, pair in Footage(arguments.dataset)]
-    for lens in arguments.lens:
-        for model in arguments.model:
-            print(f"{model} through a {lens} lens")
-            for name, value in scores(scenes, lens, model).items():
-                print(f"  {value:.2f} dB  {name}", flush=True)
+    print(text := table([pair for _, pair in Footage(arguments.dataset)], arguments.lens, arguments.model))
+    if arguments.write:
+        PAGE.write_text(re.sub(rf"{re.escape(HEADER)}.*\n(\|.*\n)*", text, PAGE.read_text()))

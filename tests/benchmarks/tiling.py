@@ -7,6 +7,8 @@ import time
 from diffssr import evaluate, load_runner
 from diffssr.core.pair import Size, fill
 from diffssr.data.samples import sample_pair
+from diffssr.model import checkpoint
+from diffssr.model.runner import TorchRunner
 from diffssr.runtime.tiling import TiledRunner
 
 
@@ -18,7 +20,7 @@ class HalfTiles(TiledRunner):
 
 runner = load_runner("rt-x2")
 if sys.argv[1:]:
-    for name, candidate in (("whole", runner), ("tiled", HalfTiles(load_runner("rt-x2").inner))):
+    for name, candidate in (("whole", runner), ("tiled", HalfTiles(TorchRunner(checkpoint.load("rt-x2").network)))):
         scores = evaluate(candidate, sys.argv[1], stereo_gain=True).mean
         print(f"{name}: {scores['psnr']:.3f} dB, stereo gain {scores['stereo_gain']:.3f}")
 else:

@@ -23,7 +23,7 @@ def test_the_model_keeps_its_gain_through_a_rig(hr):
     ours, bicubic = (scores([hr.crop(200, 0, 400, 500)], "mild", m, Size(320, 96)) for m in ("rt-x2", "bicubic-x2"))
     best = ours["the default"]
     assert best > bicubic["the default"] + 2.5
-    assert best > ours["rectify bicubically, then upscale (--rectify before)"] + 1
+    assert best > ours["rectify bicubically, then upscale (`--rectify before`)"] + 1
     assert best > ours["the default, given the left view twice"] + 0.1
     assert best > ours["upscale, then rectify, with no grids"] + 0.05
 
