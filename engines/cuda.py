@@ -24,7 +24,7 @@ INIT_REMEDIES = {
 }
 JETSON_REMEDY = (
     "A user needs two groups for it: `sudo usermod -aG video,render $USER`, then log in again. "
-    "A container needs `--runtime nvidia`. If CUDA is missing, `sudo apt install nvidia-jetpack`."
+    "A container needs `docker run --runtime nvidia`. If CUDA is missing, `sudo apt install nvidia-jetpack`."
 )
 
 
