@@ -26,6 +26,8 @@ from diffssr.live.sources import Source
 
 log = logging.getLogger(__name__)
 
+NOT_EMPTY = "{} is not empty, and two recordings would mix. Choose a new folder."
+
 
 @dataclass(frozen=True)
 class Sink:
@@ -44,7 +46,10 @@ def is_pipeline_sink(output: PathLike) -> bool:
 
 
 def open_sink(output: PathLike, source: Source, *, keep_topics: bool = False) -> AbstractContextManager[Sink]:
-    """A pipeline, a bag or a video if the name has a suffix, or else a folder of images."""
+    """A pipeline, a bag or a video if the name has a suffix, or else a folder of images.
+
+    A bad output is refused at once, and nothing is made until the result is entered.
+    """
     piped = is_pipeline_sink(output)
     is_bag = is_bag_sink("" if piped else os.fspath(output), source, keep_topics=keep_topics)
     if isinstance(output, str) and piped:
@@ -59,6 +64,11 @@ def open_sink(output: PathLike, source: Source, *, keep_topics: bool = False) ->
         container_format(path)
         return _video(path, source)
     refuse_inside(path, *source.files)
+    with _written(path):
+        if path.exists() and not path.is_dir():
+            raise DiffssrError(f"{path} is not a folder. Choose a new one for images, or end a video's name in .mp4.")
+        if path.exists() and any(path.iterdir()):
+            raise DiffssrError(NOT_EMPTY.format(path))
     return _images(path, source)
 
 
@@ -126,16 +136,12 @@ def _bag(path: Path, source: Source, keep_topics: bool) -> Iterator[Sink]:
 @contextmanager
 def _images(folder: Path, source: Source) -> Iterator[Sink]:
     index, made = folder / "timestamps.csv", not os.path.lexists(folder)
-    if folder.exists() and not folder.is_dir():
-        raise DiffssrError(f"{folder} is not a folder. Choose a new one for images, or end a video's name in .mp4.")
     with _written(folder):
         Path(os.path.realpath(folder)).mkdir(parents=True, exist_ok=True)
         try:
-            if any(folder.iterdir()):
-                raise FileExistsError
             index.touch(exist_ok=False)  # which only one of two recorders can do
         except FileExistsError:
-            raise DiffssrError(f"{folder} is not empty, and two recordings would mix. Choose a new folder.") from None
+            raise DiffssrError(NOT_EMPTY.format(folder)) from None
 
     def write(frame: Frame) -> None:
         name = f"{frame.sequence:06d}.png"

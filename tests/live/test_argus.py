@@ -92,6 +92,9 @@ def test_settings_reach_the_element():
     assert "wbmode=5 ! video/x-raw(memory:NVMM),width=1280,height=720,format=NV12,framerate=60/1" in fixed
     assert "flip-method=2" in fixed
     assert "gainrange" not in pipeline(exposure_ms=8) and "wbmode" not in pipeline()
+    assert "wbmode=1 " in pipeline(exposure_ms=8, white_balance="auto") and "wbmode=8 " in pipeline(
+        white_balance="shade"
+    )
 
 
 @pytest.mark.skipif(Path("/etc/nv_tegra_release").exists() or not REAL, reason="this is what a PC is told")

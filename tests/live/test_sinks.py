@@ -69,9 +69,17 @@ def test_a_cameras_bag_never_replaces_an_earlier_one(tmp_path):
 
 
 def test_one_folder_takes_one_recorder_and_none_is_left_without_frames(tmp_path):
-    with open_sink(tmp_path / "out", source()), pytest.raises(DiffssrError, match="would mix"):
-        open_sink(tmp_path / "out", source()).__enter__()
+    first, second = (open_sink(tmp_path / "out", source()) for _ in range(2))
+    with first, pytest.raises(DiffssrError, match="would mix"):
+        second.__enter__()
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("name", "cause"), [(".", "would mix"), ("notes", "not a folder")])
+def test_a_bad_folder_is_refused_before_it_is_entered(tmp_path, name, cause):
+    (tmp_path / "notes").touch()
+    with pytest.raises(DiffssrError, match=cause):
+        open_sink(tmp_path / name, source())
 
 
 def test_images_keep_their_stamps_to_the_nanosecond(tmp_path):
