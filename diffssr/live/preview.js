@@ -86,10 +86,12 @@ function showFacts(s, state) {
   $("verdict").dataset.tone = tone;
   const figure = (value, unit) => (value == null ? null : `${value.toFixed(value < 100 ? 1 : 0)} ${unit}`);
   const sizes = [s.input_size, s.framed_size, s.output_size].map((size) => size?.join("×"));
+  const simulated = s.backend === "onnxruntime-cpu" && s.precision !== "fp32";
+  const precision = s.precision && `${s.precision.toUpperCase()}${simulated ? ", computed in FP32" : ""}`;
   const texts = {
     "cause": s.rig?.cause, "remedy": s.rig?.remedy, "source": s.source, "rig-name": s.rig_name ?? "none",
     "row-error": figure(s.rig?.row_error, "px"), "skew": figure(s.skew_ms, "ms"),
-    "model": s.model ?? "none: raw pairs", "backend": s.backend, "precision": s.precision?.toUpperCase(),
+    "model": s.model ?? "none: raw pairs", "backend": s.backend, "precision": precision,
     "sizes": sizes.filter((size, i) => size && size !== sizes[i - 1]).join(" → ") || null,
     "frames": s.frames, "dropped": s.dropped, "unpaired": s.unpaired, "reconnects": s.reconnects,
   };

@@ -42,7 +42,7 @@ class Stream:
         self._state: tuple[State, str] = "starting", f"Waiting for the first pair from {source.name}."
         self._overlap, self._meter = Overlap(source), Meter()
         self._watch: RigWatch | None = None
-        self._backend: str | None = None
+        self._runner: FramedRunner | None = None
         self._input_size: Size | None = None
         self._framed_size: Size | None = None
         self._early_drops = 0
@@ -71,7 +71,7 @@ class Stream:
             self._state = "building", f"Opening {self._model}. On a GPU, the first run at each size takes minutes."
             runner = open_runner()
             self.owned.callback(runner.close)
-            self._backend, start = runner.backend, runner.start
+            self._runner, start = runner, runner.start
             self.bicubic = wrap(QuickBicubic(runner.scale), rectifier, runner.order)
         self._early_drops, self._meter, self._state = self.source.channel.dropped, Meter(), ("live", "")
         self._overlap.run(start, partial(self._freshest, first))
@@ -118,7 +118,7 @@ class Stream:
         meter, live = self._meter, self.source.live
         usual, worst = meter.percentile(50), meter.percentile(99)
         return Summary(
-            backend=self._backend or ("raw" if self._model is None else "none"),
+            backend=self._runner.backend if self._runner else "raw" if self._model is None else "none",
             frames=meter.frames,
             dropped=self._dropped(),
             unpaired=self.source.pairer.dropped,
@@ -156,8 +156,8 @@ class Stream:
             live=source.live,
             rig_name=(files or "from its matrices") if self.rectifier.has_rig else None,
             model=self._model,
-            backend=self._backend,
-            precision=_precision(self._backend or ""),
+            backend=self._runner.backend if self._runner else None,
+            precision=_precision(self._runner) if self._runner else None,
             input_size=self._input_size,
             framed_size=self._framed_size,
             output_size=self.newest.pair.size if self.newest else None,
@@ -189,10 +189,12 @@ class Stream:
         self.close(error)
 
 
-def _precision(backend: str) -> str | None:
-    """A graph's backend ends in its precision."""
-    found = re.search(r"\b(fp32|fp16|int8)\b", backend)
-    return found[0] if found else "fp32" if backend.startswith("pytorch") else None
+def _precision(runner: FramedRunner) -> str | None:
+    """The graph's. A user's own runner has none, but may name one in its backend."""
+    if runner.spec:
+        return runner.spec.precision
+    found = re.search(r"\b(fp32|fp16|int8)\b", runner.backend)
+    return found[0] if found else "fp32" if runner.backend.startswith("pytorch") else None
 
 
 def _untouched(pair: StereoPair) -> Wait:

@@ -81,8 +81,11 @@ def test_a_region_is_written_with_its_camera_info(cli, rig, tmp_path):
     assert {"left.yaml", "right.yaml", "rotations.yaml"} <= set(making.files_in(tmp_path / "out"))
 
 
-def test_a_shipped_model_takes_a_camera_of_any_size(usb, cli):
-    assert cli("stream", "usb", "--frames", 1, "--json").json["frames"] == 1
+def test_a_shipped_model_takes_a_camera_of_any_size(usb):
+    with open_stream("usb", backend="onnxruntime") as stream:
+        assert next(iter(stream)).pair.size == (32, 32)
+        status = stream.status()
+    assert (status.model, status.backend, status.precision) == ("cam-x2", "onnxruntime-cpu", "fp16")
 
 
 def test_a_stored_graph_of_another_size_is_given_the_choices(graph, caplog):
