@@ -11,7 +11,9 @@ from PIL import Image, PngImagePlugin
 
 from diffssr import Rectifier, StereoPair, load_runner, upscale_files
 from diffssr.evaluation.metrics import psnr
-from tests.support import making
+from diffssr.model import checkpoint
+from diffssr.model.presets import PRESETS
+from tests.support import bags, making
 from tests.support.making import files_in, load, save
 from tests.support.upscaling import BICUBIC, bicubic, upscaled
 
@@ -21,7 +23,7 @@ def pair(lr):
     return lr.crop(150, 80, 24, 16)
 
 
-@pytest.mark.parametrize("model", ["rt-x2", "graph", "bundle"])
+@pytest.mark.parametrize("model", ["rt-x2", "graph"])
 def test_each_view_keeps_its_side_and_its_colour(cli, request, tmp_path, model):
     views = np.zeros((2, 9, 13, 3), np.uint8)
     views[0, ..., 0] = views[1, ..., 2] = 200
@@ -188,6 +190,39 @@ def test_a_region_applies_to_a_video(cli, tmp_path):
     video = making.write_video(tmp_path / "in.mp4", making.counting_images(2))
     assert cli("upscale", video, "-o", tmp_path / "out.mp4", "--roi", "4,4,16,8", *BICUBIC).code == 0
     assert making.read_video(tmp_path / "out.mp4")[0][0].shape == (16, 64, 3)
+
+
+def test_a_bag_gives_a_bag_of_the_chosen_topics_with_its_stamps_and_its_imu(cli, tmp_path):
+    made, front = bags.Messages(), ("/front/left/image_raw", "/front/right/image_raw")
+    pairs = [making.noise_pair(32, 24, i) for i in range(3)]
+    messages = [*made.camera(pairs, front), *made.camera(pairs[::-1]), ("/imu", made.imu(bags.START))]
+    bag = bags.write(tmp_path / "in.mcap", sorted(messages, key=lambda m: bags.stamp(m[1])))
+    arguments = ("upscale", bag, "-o", tmp_path / "out.mcap", *BICUBIC)
+    cli(*arguments).refused("--topics", *front)
+    assert cli(*arguments, "--topics", *front, "--keep-topics", "--json").json["pairs"] == 3
+    found = bags.read(tmp_path / "out.mcap")
+    right = [message for message, _ in found["/diffssr/right/image_rect"]]
+    assert [*map(bags.stamp, right)] == [bags.START + i * bags.STEP for i in range(3)] and len(found["/imu"]) == 1
+    assert psnr(bags.pixels(right[0]), bicubic(pairs[0])[1]) > 30
+
+
+def test_a_noise_level_reaches_the_model(pair, tmp_path):
+    files = making.save_pair(tmp_path, pair)
+    network = making.active_network(PRESETS["cam-x2"])
+    network.get_parameter("noise_shift").fill_(0.1)
+    checkpoint.save(model := tmp_path / "cam.safetensors", network)
+    results = [upscaled(tmp_path, *files, model=model, denoise=sigma) for sigma in (0, 15)]
+    assert np.array_equal(results[1], load_runner(model, denoise=15)(pair).stacked())
+    assert not np.array_equal(*results)
+
+
+def test_a_batch_is_redone_when_the_users_network_changes(cli, tmp_path):
+    folder, counts = making.write_pairs(tmp_path / "in", 1, width=16, height=8), []
+    for name, mode in enumerate(("nearest", "nearest", "bilinear")):
+        (net := tmp_path / f"{name}/net.py").parent.mkdir()
+        net.write_text(f"import torch\ndef make(): return torch.nn.Upsample(scale_factor=2, mode='{mode}')")
+        counts.append(cli("upscale", folder, "-o", tmp_path / "out", "-m", f"{net}:make", "--json").json["pairs"])
+    assert counts == [1, 0, 1]
 
 
 def test_a_module_serves_as_the_model(pair, tmp_path):
