@@ -23,6 +23,7 @@ class AudioCopy:
         self, source: av.container.InputContainer, path: Path, output: av.container.OutputContainer, start: float
     ) -> None:
         self._source, self._output, self._start = source, output, start
+        self._path, self._lost = path, 0
         extras = {"subtitles": source.streams.subtitles, "chapters": source.chapters()}
         if dropped := [name for name, found in extras.items() if found]:
             log.warning("The %s of %s are not copied.", " and ".join(dropped), path)
@@ -30,13 +31,13 @@ class AudioCopy:
         self._encoded: set[int] = set()
         for track in source.streams.audio:
             if track.codec_context and track.layout.nb_channels:
-                self._add(track, path)
+                self._add(track)
             else:
                 log.warning("An audio track of %s cannot be read, and is left out.", path)
         self._packets = self._converted() if self._streams else iter(())
         self._next = next(self._packets, None)
 
-    def _add(self, track: av.AudioStream, path: Path) -> None:
+    def _add(self, track: av.AudioStream) -> None:
         try:
             # Some muxers refuse a codec only as they write their header.
             with av.open(io.BytesIO(), "w", self._output.format.name) as trial:
@@ -44,7 +45,7 @@ class AudioCopy:
                 trial.start_encoding()
             stream = _twin(track, self._output)
         except (av.FFmpegError, ValueError):
-            log.warning("The %s audio of %s does not fit the output, and becomes AAC.", track.name, path)
+            log.warning("The %s audio of %s does not fit the output, and becomes AAC.", track.name, self._path)
             stream = self._output.add_stream("aac", 48_000, layout=f"{track.layout.nb_channels}c")
             self._encoded.add(track.index)
         stream.metadata.update({key: track.metadata[key] for key in ("language", "title") if key in track.metadata})
@@ -57,9 +58,11 @@ class AudioCopy:
                 packet.stream = stream
                 yield packet
                 continue
-            with suppress(av.FFmpegError, ValueError):  # a damaged packet
+            try:
                 for frame in packet.decode():
                     yield from stream.encode(frame)
+            except (av.FFmpegError, ValueError):
+                self._lost += 1
         for index in self._encoded:
             yield from self._streams[index].encode(None)
 
@@ -82,11 +85,18 @@ class AudioCopy:
 
     def copy_until(self, time: float) -> None:
         while (packet := self._next) is not None and packet.dts * packet.time_base < time:  # type: ignore[operator]
-            self._output.mux(packet)
+            try:
+                self._output.mux(packet)
+            except av.FFmpegError as error:
+                if isinstance(error, OSError):  # the disk's fault, and not the packet's
+                    raise
+                self._lost += 1
             self._next = next(self._packets, None)
 
     def close(self) -> None:
         self._source.close()
+        if self._lost:
+            log.warning("%d damaged audio packet(s) of %s are left out.", self._lost, self._path)
 
 
 def _twin(track: av.AudioStream, output: av.container.OutputContainer) -> av.AudioStream:

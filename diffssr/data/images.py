@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import struct
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -60,7 +61,7 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
         raise DiffssrError(too_large) from None
     except UnidentifiedImageError:
         raise DiffssrError(f"Cannot read {path}: it is damaged, or not {NAMES}.") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError, LookupError, struct.error) as error:  # all Pillow's
         raise DiffssrError(f"Cannot read {path} as an image: {error}. Copy or save it again.") from error
 
 

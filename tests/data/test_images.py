@@ -6,7 +6,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from diffssr.data.images import read_picture
+from diffssr import DiffssrError
+from diffssr.data.images import read_picture, read_views
+from diffssr.data.layout import Layout
 from diffssr.evaluation.metrics import psnr
 from tests.support.making import load, save
 from tests.support.upscaling import BICUBIC, bicubic, upscaled, warnings_in
@@ -153,3 +155,20 @@ def test_a_picture_of_another_format_is_named(cli, pair, tmp_path):
     (other := tmp_path / "in/b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     assert "b.HEIC" in cli("upscale", tmp_path / "in", "--joined", "-o", tmp_path / "out", *BICUBIC).err
     cli("upscale", other, "-o", tmp_path / "out", *BICUBIC).refused("not PNG")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("suffix", [".tif", ".mpo", ".png"])
+def test_a_damaged_file_of_two_pictures_is_read_or_refused_by_name(tmp_path, suffix):
+    rng, image, refusals = np.random.default_rng(0), Image.new("RGB", (4, 2)), []
+    image.save(path := tmp_path / f"a{suffix}", save_all=True, append_images=[image])
+    whole = np.frombuffer(path.read_bytes(), np.uint8)
+    for _ in range(150):
+        data = whole.copy()
+        data[rng.integers(len(data), size=3)] = rng.integers(256, size=3)
+        path.write_bytes(data)
+        try:
+            read_views(path, Layout())
+        except DiffssrError as error:
+            refusals.append(str(error))
+    assert refusals and all(path.name in refusal for refusal in refusals)

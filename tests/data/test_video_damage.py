@@ -113,3 +113,13 @@ def test_a_recording_that_was_joined_between_key_frames_says_so(tmp_path, caplog
         place = list(container.demux(video=0))[4].pos
     path.write_bytes(path.read_bytes()[place:])
     assert frames_read(path) == COUNT - 10 and "6 frame(s) are lost before" in warnings_in(caplog)[0]
+
+
+def test_a_damaged_audio_packet_costs_no_picture(cli, tmp_path):
+    with av.open(str(path := write(tmp_path / "a.ts"))) as container:
+        header = bytes(list(container.demux(audio=0))[10])[:7]
+    data = bytearray(path.read_bytes())
+    data[data.index(header, len(data) // 3) + 2] |= 0b111100  # a sample rate that ADTS does not have
+    path.write_bytes(data)
+    result = cli("upscale", path, "-o", tmp_path / "out.mp4", *BICUBIC, "--json")
+    assert result.json["pairs"] == COUNT and "damaged audio" in result.err
