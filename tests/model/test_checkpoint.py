@@ -17,8 +17,8 @@ from tests.support.making import files_in
 
 @pytest.fixture
 def authors_file(tmp_path):
-    state = equations.random_state(4, c=36, heads=3, window=8, layers=3)
-    buffers = {"mean": equations.MEAN.reshape(1, 3, 1, 1), "relative_position_index_SA": np.zeros((64, 64), int)}
+    state = equations.random_state(4, blocks=1)
+    buffers = {"mean": equations.MEAN.reshape(1, 3, 1, 1), "relative_position_index_SA": np.zeros((16, 16), int)}
     safetensors.numpy.save_file(state | buffers, tmp_path / "authors.safetensors")
     return tmp_path / "authors.safetensors"
 
@@ -33,7 +33,7 @@ def test_released_layouts_load_alike(authors_file, tmp_path, key, prefix):
     stale = {"params": {name: 0 * tensor for name, tensor in state.items()}}
     torch.save(stale | {key: state} if key else state, tmp_path / "net.pth")
     loaded = checkpoint.load(tmp_path / "net.pth")
-    assert loaded.network.config == PaperConfig(4, channels=36, hidden=72, blocks=2, layers=3, window=8, heads=3)
+    assert loaded.network.config == PaperConfig(4, channels=12, hidden=24, blocks=1, layers=2, window=4, heads=2)
     assert loaded.origin.fingerprint == checkpoint.load(authors_file).origin.fingerprint
 
 
