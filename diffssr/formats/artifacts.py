@@ -57,7 +57,7 @@ class Foreign:
         if isinstance(self.model, Foreign) or not is_foreign(self.model):
             kind_of(self.model)  # a mistyped path has a better message
             raise DiffssrError(
-                f"diffssr knows how to call {self.model}. Leave out the --net options, "
+                f"diffssr knows how to call {self.model}. Leave out --net-layout and its like, "
                 "which are for FILE.py:NAME and for an .onnx from elsewhere."
             )
 

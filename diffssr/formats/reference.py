@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,5 +59,5 @@ class Reference:
                 stored = dict(arrays)
             effects = {name.removeprefix(EFFECT): stored.pop(name) for name in list(stored) if name.startswith(EFFECT)}
             return cls(StereoPair(*stored.pop("tile")), stored, effects)
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             raise DiffssrError(f"{path} is damaged ({error}). Copy the bundle again.") from error

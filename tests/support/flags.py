@@ -7,7 +7,7 @@ import typer
 from diffssr.cli.main import app
 
 COMMANDS = typer.main.get_command(app).commands
-FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*"
+FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*(?![a-z0-9-])(?<!-)"  # one that ends in a hyphen is the start of an f-string
 # Those of every command, and other programs' that a remedy names outside backticks.
 ALWAYS = {"--help", "--version", "--system-site-packages", "--ros-args"}
 
@@ -22,4 +22,5 @@ def unknown_flags(message, own):
     unknown = {
         flag for name, rest in quoted if name in COMMANDS for flag in set(re.findall(FLAG, rest)) - flags_of(name)
     }
-    return (unknown | set(re.findall(FLAG, re.sub(r"`[^`-][^`]*(`|$)", "", message))) - own) - ALWAYS
+    bare = re.sub(r"`([^`]*)(`|$)", lambda span: f" {span[1]} " if span[1].startswith("-") else " ", message)
+    return (unknown | set(re.findall(FLAG, bare)) - own) - ALWAYS
