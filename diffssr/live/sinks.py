@@ -108,7 +108,7 @@ def _video(path: Path, source: Source) -> Iterator[Sink]:
     """From a file, whole or not at all. From a camera, playable at every moment."""
     if source.live:
         log.info("Encoding H.264 in software. For a hardware encoder, which an Orin Nano lacks, give a pipeline.")
-    with _claimed(path) if source.live else atomic_write(path) as target, ExitStack() as opened:
+    with _claimed(path) if source.live else atomic_write(path, only_writes=False) as target, ExitStack() as opened:
         path = target if source.live else path
         writer: VideoWriter | None = None
         start = 0
