@@ -70,8 +70,9 @@ class AudioCopy:
         """As far as they can be read. A muxer refuses one that steps back in time, as damage makes some do."""
         last: dict[int, int] = {}
         shifts: dict[int, int] = {}
+        tracks = [track for track in self._source.streams.audio if track.index in self._streams]
         with suppress(av.FFmpegError, IndexError):
-            for packet in self._source.demux(*(self._source.streams[index] for index in self._streams)):
+            for packet in self._source.demux(*tracks):
                 if packet.dts is None:
                     continue
                 index = packet.stream_index

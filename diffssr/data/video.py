@@ -76,7 +76,8 @@ class VideoReader:
         stream, codec = tracks[track], tracks[track].codec_context
         # Decoding overwrites the container's tags with the frame's, which may be blank.
         self._matrix, primaries, transfer = codec.colorspace, codec.color_primaries, codec.color_trc
-        self.bare = bool(container.format.flags & av.format.Flags.no_timestamps.value) or self.format == "jpeg_pipe"
+        untimed = container.format.flags & av.format.Flags.no_timestamps.value  # type: ignore[operator]
+        self.bare = bool(untimed) or self.format == "jpeg_pipe"
         rate = given if given and self.bare else Fraction(stream.guessed_rate or stream.average_rate or Timing.rate)
         self.stereo_mode = stream.metadata.get("stereo_mode", "")
         self._codec, self._frames = codec, iter(Salvage(self.path, stream, float(rate), broken=broken))
@@ -159,7 +160,7 @@ class StereoVideo:
 
 def _start(reader: VideoReader, first: VideoReader) -> float:
     """Files of one recorder share its clock. Any others begin together, whatever their clocks say."""
-    offset, length = reader.first_time - first.first_time, (first.frames or 1) / first.timing.rate
+    offset, length = reader.first_time - first.first_time, (first.frames or 1) / float(first.timing.rate)
     if reader.path == first.path or (reader.format == first.format and abs(offset) < min(SAME_CLOCK, length)):
         if abs(offset) * first.timing.rate > 0.5:
             log.warning("The eyes begin %.3f s apart, and are paired by their timestamps.", abs(offset))

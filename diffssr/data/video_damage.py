@@ -7,6 +7,7 @@ import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import av
 
@@ -45,7 +46,8 @@ class Salvage:
 
     def __init__(self, path: Path, stream: av.VideoStream, rate: float, *, broken: int | None) -> None:
         self._path, self._stream, self._step, self._broken = path, stream, 1 / rate, broken
-        self._format = stream.container.format.name
+        self._container = cast(av.container.InputContainer, stream.container)
+        self._format = self._container.format.name
         self._flaws = 0  # packets and frames that were found bad
         self._near = 0  # for this many frames, a gap is put down to damage
         self._joined_at: float | None = None  # the first packet's time, if it is no key frame
@@ -96,7 +98,7 @@ class Salvage:
         """This track's packets, then None, which empties the decoder. Every track's show how far the file goes."""
         matroska, place = "matroska" in self._format, None
         try:
-            for packet in self._stream.container.demux():
+            for packet in self._container.demux():
                 if not packet.size:
                     continue
                 if packet.pos not in (None, place):  # laced packets share one
@@ -126,11 +128,11 @@ class Salvage:
         """The frames that the container promised beyond `end`. One that promises none may still show a cut."""
         stream, size = self._stream, self._path.stat().st_size
         if "matroska" in self._format:  # which counts no frames, but has a length once it is finished
-            length = (stream.container.duration or 0) / av.time_base
+            length = (self._container.duration or 0) / av.time_base
             self._stopped |= not length and size > self._read_to + FRAMING
             return round((length - end) / self._step) if length > max(self._reached, end) + 2 * self._step else 0
         if self._format == "avi":  # which counts ticks, and so the gaps of a varying rate too
-            return max(round((float(stated_frames(stream) * stream.time_base) - end) / self._step), 0)
+            return max(round((float(stated_frames(stream) * (stream.time_base or 0)) - end) / self._step), 0)
         if self._format == "mpegts":
             self._stopped |= all(size % packet for packet in TS_PACKETS)
         return max(stream.frames - self._packets, 0) if end / self._step < stream.frames - 0.5 else 0

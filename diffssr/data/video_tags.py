@@ -87,6 +87,6 @@ def _st3d(path: Path) -> Layout | None:
 def _side_data(frame: av.VideoFrame, name: str, count: int) -> tuple[int, ...] | None:
     # Not `frame.side_data`, whose reference cycle would hold each frame until a collection.
     with suppress(ValueError):  # PyAV 17 raises it at any kind of side data that it has no name for
-        if data := SideDataContainer(frame).get(name):
+        if data := SideDataContainer(frame).get(name):  # type: ignore[call-arg]
             return struct.unpack_from(f"{count}i", bytes(data))
     return None
