@@ -59,7 +59,7 @@ class Feed:
     def write(self, image: Pixels, ns: int) -> None:
         header = b""
         if not self._shape:
-            self._shape, self._start, header = image.shape, ns, _tracks(*image.shape[1::-1], self._rate)
+            self._shape, self._start, header = image.shape, ns, _tracks(image.shape[1], len(image), self._rate)
         if image.shape != self._shape:
             raise DiffssrError("The frames change size, which one pipeline cannot take. Give --resize.")
         self._last = max(ns - self._start, self._last + 1)
