@@ -20,7 +20,8 @@ from diffssr.evaluation.metrics import pair_psnr
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.upscale import upscale_files
 
-FRAMES, DETAIL, ZOOM, CAPTION = 12, np.s_[150:310, 330:530], 2, 34
+FRAMES, ZOOM, CAPTION = 12, 2, 34
+DETAILS = {"left": np.s_[170:290, 330:530], "right": np.s_[170:290, 280:480]}  # the same part, a disparity apart
 
 
 def run_demo(folder: Path) -> dict[str, object]:
@@ -40,7 +41,11 @@ def run_demo(folder: Path) -> dict[str, object]:
     scores = pair_psnr(bicubic, hr), pair_psnr(ours, hr)
     panels = {f"bicubic, {scores[0]:.2f} dB": bicubic, f"{DEFAULT_MODEL}, {scores[1]:.2f} dB": ours, "ground truth": hr}
     picture = folder / "comparison.png"
-    write_pictures({picture: Picture(np.hstack([panel(name, pair.left[DETAIL]) for name, pair in panels.items()]))})
+    rows = (
+        np.hstack([panel(f"{eye}: {name}", getattr(pair, eye)[detail]) for name, pair in panels.items()])
+        for eye, detail in DETAILS.items()
+    )
+    write_pictures({picture: Picture(np.vstack(list(rows)))})
     return {
         "backend": backend,
         "bicubic_psnr": scores[0],
