@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
@@ -84,7 +84,7 @@ def is_bag_sink(output: str, source: Source, *, keep_topics: bool = False) -> bo
 def bag_sink(path: Path, source: Source, *, keep_topics: bool = False) -> Iterator[Callable[[Frame], None]]:
     """The node's topics. From a file, whole or not at all; from a camera, readable up to any moment."""
     refuse_overwrite(path, *source.files)
-    with nullcontext(path) if source.live else atomic_write(path) as target, ExitStack() as opened:
+    with nullcontext(path) if source.live else atomic_write(path, only_writes=False) as target, ExitStack() as opened:
         writers: list[BagWriter] = []
         kept = _others(source.bag) if keep_topics and isinstance(source, BagSource) else iter(())
         waiting, sequence = next(kept, None), -1
@@ -109,9 +109,18 @@ def bag_sink(path: Path, source: Source, *, keep_topics: bool = False) -> Iterat
             for name, message in zip(WRITTEN, made, strict=True):
                 writers[0].write(Record(Topic(name, message.__msgtype__), time, serialise(message)))
 
-        yield write
-        if isinstance(source, BagSource) and sequence == source.last:  # and not stopped by --frames
-            copy_until(float("inf"))
+        try:
+            yield write
+        except BaseException:
+            with suppress(OSError):  # a full disk fails again, and would hide the first error
+                opened.close()
+            raise
+        try:
+            with opened:
+                if isinstance(source, BagSource) and sequence == source.last:  # and not stopped by --frames
+                    copy_until(float("inf"))
+        except OSError as error:
+            raise DiffssrError(f"Cannot write {path}: {error.strerror}. Check the path and the free space.") from error
 
 
 def _others(bag: StereoBag) -> Iterator[Record]:

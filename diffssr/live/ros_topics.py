@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 SILENCE = 3.0  # seconds before a topic is called silent, and that the first pictures wait for their CameraInfo
 REPEAT = 30.0  # seconds before the same complaint is logged again
+LOSSY = "DDS can lose the large pictures of a best-effort publisher: make it reliable."
 IMAGES, INFOS = (tuple(f"{eye}/{name}" for eye in EYES) for name in ("image_raw", "camera_info"))
 
 
@@ -90,13 +91,18 @@ class TopicSource(Source):
             self._node.follow(topic, partial(self._on_image, eye))
         now = time.monotonic()
         if silent := [topic for topic, heard in zip(self.topics, self._heard, strict=True) if now - heard > SILENCE]:
-            others = ", ".join(self._node.published(IMAGE, COMPRESSED))
-            remedy = f"The image topics are {others}: choose with --topics, or remap."
-            remedy = remedy if others else "No image topic exists: start the camera, and check ROS_DOMAIN_ID."
-            self._complain(f"No message on {' or '.join(silent)} for {SILENCE:g} s. {remedy}")
+            self._complain(f"No message on {' or '.join(silent)} for {SILENCE:g} s. {self._remedy(silent)}")
             self._paired = now  # the stamps are not to blame for this time
         elif self.pairer.dropped and min(self._heard) - self._paired > SILENCE:
-            self._complain(f"The stamps on {self.name} do not match. Synchronise the cameras, or raise --max-skew.")
+            remedy = "Synchronise the cameras, or raise --max-skew."
+            self._complain(f"The stamps on {self.name} do not match. {remedy} {LOSSY}")
+
+    def _remedy(self, silent: list[str]) -> str:
+        if not (existing := self._node.published(IMAGE, COMPRESSED)):
+            return "No image topic exists: start the camera, and check ROS_DOMAIN_ID."
+        advertised = all({topic, f"{topic}/compressed"} & set(existing) for topic in silent)
+        remedy = f"check that the camera sends. {LOSSY}" if advertised else "choose with --topics, or remap."
+        return f"The image topics are {', '.join(existing)}: {remedy}"
 
     def _complain(self, trouble: str) -> None:
         self.trouble, now = trouble, time.monotonic()

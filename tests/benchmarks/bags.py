@@ -18,7 +18,7 @@ def record(path, count):
     from diffssr.data.samples import sample_pair
     from tests.support import bags
 
-    ros, pair = bags.Messages(1 if path.suffix == ".bag" else 2), sample_pair().crop(200, 100, 320, 240)
+    ros, pair = bags.Messages(1 if path.suffix == ".bag" else 2), sample_pair().crop(200, 100, 160, 120)
 
     def messages():
         for i in range(count):

@@ -100,6 +100,14 @@ def test_a_cameras_bag_survives_a_failure_and_replaces_none(tmp_path, pairs):
     assert (tmp_path / "run.mcap").read_text() == "earlier" and set(bags.read(tmp_path / "run-1.mcap")) == OUT
 
 
+@pytest.mark.parametrize("side", [8, 600])  # the writer holds small pictures back until it is closed
+def test_a_full_disk_is_named(tmp_path, side):
+    (tmp_path / "run.mcap").symlink_to("/dev/full")
+    camera = [StereoPair(*np.zeros((2, side, side, 3), np.uint8))]
+    with pytest.raises(DiffssrError, match="Cannot write"), open_stream(camera, raw=True, live=True) as stream:
+        run_stream(stream, tmp_path / "run.mcap")
+
+
 def test_a_cut_off_bag_streams_with_a_warning(cli, tmp_path, pairs):
     bag = bags.write(tmp_path / "a.bag", Messages(1).camera(pairs))
     os.truncate(bag, bag.stat().st_size * 3 // 4)
@@ -163,3 +171,9 @@ def test_twelve_bits_in_sixteen_get_a_warning(cli, tmp_path, pairs, scale, warne
     views = pairs[0].stacked()[..., 0] * np.uint16(scale)
     made = [(topic, ROS.image(view, START, "mono16")) for topic, view in zip((LEFT, RIGHT), views, strict=True)]
     assert ("nearly black" in cli("stream", bags.write(tmp_path / "a.db3", made), *BICUBIC).err) == warned
+
+
+def test_a_model_is_trained_on_the_chosen_topics(cli, tmp_path, two_cameras):
+    recipe = ("--steps", 1, "--batch", 1, "--patch", "32x16")
+    result = cli("train", "rt-x2", "--data", two_cameras, "--topics", LEFT, RIGHT, *recipe, "-o", tmp_path / "run")
+    assert result.code == 0 and list((tmp_path / "run").glob("*.safetensors")), result

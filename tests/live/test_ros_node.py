@@ -258,6 +258,9 @@ def test_silence_is_explained_and_a_camera_may_come_late_change_and_go(robot, pa
     left, _, right, _ = robot.frame(lambda left, info, *_: left["width"] == 160 and info["p"][2] == 79.5)
     assert same(left, right, upscaled(small))
 
+    robot.film(ROS.camera([small], DEFAULTS), step=3600 * 10**9)  # advertised, and never sent
+    robot.diagnosis("stream", lambda d: "check that the camera sends" in d.message)
+
     robot.order("stop")
     robot.diagnosis("stream", lambda d: d.level == 2 and "No image topic exists" in d.message)
     code, _, log = robot.finish(signal.SIGINT)
