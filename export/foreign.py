@@ -37,7 +37,8 @@ def spliced(traced: onnx.ModelProto, network: Network) -> onnx.ModelProto:
         inner.initializers.clear()
         inner.remove(nodes)
         prefix = "net" if i == 0 else f"net{i + 1}"  # a single-image graph comes once for each view
-        for item in (*constants, *nodes, *(value for node in nodes for value in node.outputs)):
+        named: list[ir.Value | ir.Node] = [*constants, *nodes, *(value for node in nodes for value in node.outputs)]
+        for item in named:
             item.name = f"{prefix}/{(item.name or '').lstrip('/')}"
             item.metadata_props.clear()
             item.doc_string = None

@@ -16,7 +16,7 @@ def _scaled(conv: nn.Conv2d, gain: Tensor) -> nn.Conv2d:
     """With the gain in its weights, a convolution and the residual after it are one kernel."""
     conv = copy.deepcopy(conv)
     for parameter in conv.parameters():
-        parameter *= gain.view(-1, *[1] * (parameter.ndim - 1))
+        parameter.mul_(gain.view(-1, *[1] * (parameter.ndim - 1)))
     return conv
 
 
