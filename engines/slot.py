@@ -137,7 +137,7 @@ class Slot:
         host = call("cuMemHostAlloc", like.nbytes, driver.CU_MEMHOSTALLOC_DEVICEMAP if self._mapped else 0)
         owned.callback(call, "cuMemFreeHost", host)
         pinned = (ctypes.c_uint8 * like.nbytes).from_address(int(host))
-        self._host[name] = np.frombuffer(pinned, like.dtype).reshape(like.shape)
+        self._host[name] = np.ctypeslib.as_array(pinned).view(like.dtype).reshape(like.shape)
         self._device[name] = (
             call("cuMemHostGetDevicePointer", host, 0) if self._mapped else device_memory(like.nbytes, owned)
         )
