@@ -139,7 +139,7 @@ class SqliteFile(BagFile):
             rows = database.execute("SELECT topic_type, encoding, encoded_message_definition FROM message_definitions")
             definitions = {kind: (language, text) for kind, language, text in rows if text}
         rows = database.execute("SELECT * FROM topics")
-        rows.row_factory = sqlite3.Row  # type: ignore[assignment]
+        rows.row_factory = sqlite3.Row
         return {
             row["id"]: Topic(
                 row["name"],
