@@ -120,7 +120,7 @@ def verify_engine(engine: Path, graph: Path | None = None) -> Parity | None:
     """Check a bare engine against its graph and its weights, whichever are at hand. None if neither is."""
     spec = read_engine(engine).graph
     weights = original_weights(spec.origin)
-    return _bare_engine(engine, graph, weights and pytorch_cases(weights, spec, None))
+    return _bare_engine(engine, graph, pytorch_cases(weights, spec, None) if weights else None)
 
 
 def _bare_engine(engine: Path, graph: Path | None, cases: list[list[Case]] | None) -> Parity | None:
@@ -129,7 +129,7 @@ def _bare_engine(engine: Path, graph: Path | None, cases: list[list[Case]] | Non
     if reference is None and cases is None:
         return None
     with TensorRtRunner(engine) as runner:
-        parity = reference and against_stored(engine.name, runner, reference)
+        parity = against_stored(engine.name, runner, reference) if reference else None
         if cases and (parity is None or parity.status == "passed"):
             parity = compare(engine.name, runner, cases)
     assert parity is not None

@@ -61,8 +61,8 @@ def compare(name: str, runner: GraphRunner, scenes: list[list[Case]]) -> Parity:
     for cases in scenes:
         try:
             raw = np.concatenate([_output(runner, case) for case in cases])
-        except CheckError as error:
-            return Parity(name, spec.precision, runner.backend, "failed", reasons=[str(error).rstrip(".")])
+        except CheckError as fault:
+            return Parity(name, spec.precision, runner.backend, "failed", reasons=[str(fault).rstrip(".")])
         exact = np.concatenate([case.expected for case in cases])
         got, expected = raw if spec.io == "uint8" else to_pixels(raw), to_pixels(exact)
         hr = np.concatenate([case.hr.stacked() for case in cases if case.hr])
