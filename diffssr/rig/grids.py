@@ -107,7 +107,7 @@ def remapped(pair: StereoPair, places: list[Floats], interpolation: int = cv2.IN
     """What a graph does with its output grid, on the CPU."""
     views = zip((pair.left, pair.right), places, strict=True)
     border = cv2.BORDER_REPLICATE
-    return StereoPair(*(cv2.remap(view, at, None, interpolation, borderMode=border) for view, at in views))  # type: ignore[call-overload]
+    return StereoPair(*(cv2.remap(view, at, None, interpolation, borderMode=border) for view, at in views))  # type: ignore[arg-type]
 
 
 def _seen_through(rig: Rig, changes: list[Matrix]) -> Rig:
@@ -151,7 +151,7 @@ def _inverse(places: Floats, raw: Size) -> Floats:
     # Each raw pixel starts from the nearest one that a rectified pixel fell on.
     holes = (source < 0).astype(np.uint8)
     _, nearest = cv2.distanceTransformWithLabels(holes, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
-    start = source[source >= 0][nearest - 1]
+    start = source[source >= 0][nearest.astype(int) - 1]
     (b, d), (a, c) = (slope.reshape(-1, 2).T[:, start] for slope in np.gradient(places, axis=(0, 1)))
     determinant = np.where(np.abs(area := a * d - b * c) > 1e-6, area, np.float32(np.inf))
     u, v = (start % width).astype(np.float32), (start // width).astype(np.float32)
