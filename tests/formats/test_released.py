@@ -11,27 +11,40 @@ from diffssr.engines.runner import read_engine
 from diffssr.formats import records
 from diffssr.model import checkpoint
 
-FOLDER = Path(__file__).with_name("1")
+HERE = Path(__file__).parent
+SIZES = {1: (16, 8), 2: (48, 32)}
 
 
-def test_the_checkpoint_still_gives_the_bundles_graph(cli):
-    assert cli("verify", FOLDER / "bundle/fp16.onnx", "--against", FOLDER / "run/model.safetensors").code == 0
+@pytest.fixture(params=range(1, max(records.VERSIONS.values()) + 1))
+def folder(request):
+    return HERE / str(request.param)
 
 
-def test_the_bundle_still_matches_its_stored_outputs(cli):
-    result = cli("verify", FOLDER / "bundle", "--json").json
+def test_the_checkpoint_still_gives_the_bundles_graph(cli, folder):
+    assert cli("verify", folder / "bundle/fp16.onnx", "--against", folder / "run/model.safetensors").code == 0
+
+
+def test_the_checkpoint_still_exports(cli, folder, tmp_path):
+    assert (
+        cli("export", folder / "run/model.safetensors", "--size", "16x8", "--grids", "-o", tmp_path / "a.onnx").code
+        == 0
+    )
+
+
+def test_the_bundle_still_matches_its_stored_outputs(cli, folder):
+    result = cli("verify", folder / "bundle", "--json").json
     assert result["passed"] and result["checks"][0]["psnr"] > 55
 
 
-def test_the_engine_manifest_still_opens():
-    info = read_engine(FOLDER / "tiny.engine")
-    assert (info.graph.size, info.target.sm, info.status) == ((16, 8), 86, "compiled, not run")
+def test_the_engine_manifest_still_opens(folder):
+    info = read_engine(folder / "tiny.engine")
+    assert (info.graph.size, info.target.sm, info.status) == (SIZES[int(folder.name)], 86, "compiled, not run")
 
 
-def test_the_training_state_still_resumes(cli, tmp_path):
-    run = shutil.copytree(FOLDER / "run", tmp_path / "run")
+def test_the_training_state_still_resumes(cli, folder, tmp_path):
+    run = shutil.copytree(folder / "run", tmp_path / "run")
     settings = ("--steps", 4, "--patch", "16x8", "--batch", 1)
-    result = cli("train", FOLDER / "start.safetensors", "--data", FOLDER / "pairs", "-o", run, *settings)
+    result = cli("train", folder / "start.safetensors", "--data", HERE / "1/pairs", "-o", run, *settings)
     assert "from step 2" in result.err and checkpoint.load(run / "model.safetensors").history[-1]["steps_done"] == 4
 
 
