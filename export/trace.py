@@ -151,5 +151,6 @@ def _name_by_module(model: ir.Model) -> None:
                 value.name = f"{node.name}:{i}" if i else node.name
     # The exporter's notes are newer than IR 9, and hold the exporting machine's paths.
     values = (*model.graph.inputs, *model.graph.initializers.values(), *(v for n in model.graph for v in n.outputs))
-    for item in (model, model.graph, *model.graph, *values):
+    items: tuple[Any, ...] = (model, model.graph, *model.graph, *values)
+    for item in items:
         item.metadata_props.clear()

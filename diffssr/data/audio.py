@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 import av
 
@@ -82,7 +83,7 @@ class AudioCopy:
                 elif back >= 0 or time * packet.time_base < -PRE_ROLL:
                     continue
                 packet.pts = packet.dts = last[index] = packet.dts + shifts[index]
-                yield packet
+                yield cast("av.Packet[av.AudioStream]", packet)
 
     def copy_until(self, time: float) -> None:
         while (packet := self._next) is not None and packet.dts * packet.time_base < time:  # type: ignore[operator]

@@ -116,7 +116,7 @@ class Salvage:
                     self._packets += 1
                     if packet.is_corrupt:
                         self._flaw()
-                    yield packet
+                    yield cast("av.Packet[av.VideoStream]", packet)
         except (av.FFmpegError, IndexError):  # the latter from PyAV, when damage reads as a new track
             self._stopped = True
         yield None

@@ -44,7 +44,7 @@ class GraphRunner(Runner):
         if self.spec.io == "uint8":
             return StereoPair(*tensor)
         if not np.isfinite(tensor).all():
-            raise CheckError(f"{self.backend} gave values that are not finite. Export with --precision fp32.")
+            raise CheckError(f"{self.backend} gave values that are not finite. Try `diffssr export --precision fp32`.")
         return StereoPair(*to_pixels(tensor))
 
     def __call__(self, pair: StereoPair) -> StereoPair:

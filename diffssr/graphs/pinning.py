@@ -10,13 +10,13 @@ from onnx_ir.passes import common
 
 from diffssr.core.files import PathLike
 from diffssr.core.pair import Size
-from diffssr.formats.graph import INPUT, GraphSpec
+from diffssr.formats.graph import INPUT, MAX_SIDE, GraphSpec
 from diffssr.formats.inputs import NOISE
 from diffssr.graphs import limits
 from diffssr.graphs.bands import finished
 from diffssr.graphs.structure import read_graph
 
-FOLDED_ELEMENTS = 4 * limits.MAX_SIDE  # index tables along one side, and nothing of the picture's size
+FOLDED_ELEMENTS = 4 * MAX_SIDE  # index tables along one side, and nothing of the picture's size
 
 
 def pinned(path: PathLike, size: Size, *, grids: bool = False, fused: bool = True) -> tuple[onnx.ModelProto, GraphSpec]:
@@ -63,7 +63,7 @@ def _skip_whole_gathers(graph: ir.Graph) -> None:
     """The padding of a side that needs none, and the blocks of a picture that is only one."""
     for node in (node for node in graph if node.op_type == "Gather"):
         source, index = node.inputs
-        order = index and ir.convenience.get_const_tensor(index)
+        order = None if index is None else ir.convenience.get_const_tensor(index)
         whole = source and source.shape == node.outputs[0].shape
         if whole and order is not None and order.numpy().tolist() == list(range(order.size)):
             _skip(node)

@@ -15,9 +15,11 @@ from diffssr.formats.inputs import Inputs
 from diffssr.graphs.contract import GraphRunner
 from diffssr.graphs.lowering import lowered
 
+FRUGAL_FROM = 4 * 10**8  # bytes of an engine's activations. With its buffers kept, a CPU takes about six times as many
 
-def open_session(model: onnx.ModelProto, *, in_order: bool = False) -> Any:
-    """`in_order` runs the nodes exactly as they are listed."""
+
+def open_session(model: onnx.ModelProto, *, in_order: bool = False, frugal: bool = False) -> Any:
+    """`in_order` runs the nodes exactly as they are listed. `frugal` saves a third of the memory, and is slower."""
     import onnxruntime  # only now: it aborts on a Jetson whose power mode turns cores off
 
     options = onnxruntime.SessionOptions()
@@ -25,7 +27,7 @@ def open_session(model: onnx.ModelProto, *, in_order: bool = False) -> Any:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.log_severity_level = 3
-    options.enable_cpu_mem_arena = False  # it keeps a third more than a large picture needs
+    options.enable_cpu_mem_arena = options.enable_mem_reuse = not frugal  # both keep buffers alive
     # Q/DQ is simulated in float: the CPU's integer kernels saturate where TensorRT's do not.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the codecs need the cores too
@@ -35,7 +37,9 @@ def open_session(model: onnx.ModelProto, *, in_order: bool = False) -> Any:
 class OnnxRunner(GraphRunner):
     def __init__(self, model: onnx.ModelProto, spec: GraphSpec, *, round_fp16: bool = False) -> None:
         super().__init__(spec, "onnxruntime-cpu")
-        self._session = open_session(_with_total(lowered(model, round_fp16=round_fp16)))
+        self._session = open_session(
+            _with_total(lowered(model, round_fp16=round_fp16)), frugal=spec.activation_bytes > FRUGAL_FROM
+        )
         self._inputs = spec.default_inputs()
 
     def bind(self, inputs: Inputs) -> None:

@@ -88,9 +88,7 @@ class Sensor:
             source += f' gainrange="{capture.gain:g} {capture.gain:g}" ispdigitalgainrange="1 1"'
         # Each sensor's own control loop would tint the two differently, and the element has no shared one.
         if white := capture.white_balance or (capture.exposure_ms and "daylight"):
-            source += (
-                f" wbmode={get_args(WhiteBalance).index(white) + 1}"  # the element's order, after "off"
-            )
+            source += f" wbmode={get_args(WhiteBalance).index(white) + 1}"  # the element's order, after "off"
         return (
             f"{source} ! video/x-raw(memory:NVMM),width={size.width},height={size.height},format=NV12,"
             f"framerate={self._fps}/1 ! nvvidconv flip-method={capture.flip:d} ! video/x-raw,format=BGRx"

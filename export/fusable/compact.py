@@ -52,7 +52,7 @@ class FusableDescriptor(nn.Module):
         super().__init__()
         self.conv, self.gain = copy.deepcopy(original.conv), float(original.gain())
         for parameter in self.conv.parameters():
-            parameter -= parameter.mean(0)
+            parameter.sub_(parameter.mean(0))
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.conv(x)

@@ -7,6 +7,8 @@ carries the mask, so no mask tensor exists.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -95,7 +97,8 @@ class FusableDCAL(nn.Module):
     def __init__(self, original: paper.DCAL) -> None:
         super().__init__()
         self.norm1, self.attn, self.sscam = original.norm1, original.attn, original.sscam
-        self.norm2, self.fc1, self.fc2, self.mlp = original.norm2, original.fc1, original.fc2, type(original).mlp
+        self.norm2, self.fc1, self.fc2 = original.norm2, original.fc1, original.fc2
+        self.mlp: Callable[..., Tensor] = type(original).mlp
 
     def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
         x = self.sscam(x + self.attn(self.norm1(x)), rows)

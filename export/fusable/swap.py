@@ -24,7 +24,7 @@ def swapped(model: nn.Module, trial: tuple[Tensor, ...]) -> nn.Module:
     """A copy with the known modules swapped. One that its fusable form no longer matches on `trial` stays."""
     if not any(type(module) in SWAPS for module in model.modules()):
         return model
-    model, stale = copy.deepcopy(model).requires_grad_(False), set()
+    model, stale = copy.deepcopy(model).requires_grad_(False), set[str]()
     fusable: dict[nn.Module, nn.Module] = {}
 
     def prove(module: nn.Module, arguments: Any, keywords: Any, expected: Tensor) -> None:

@@ -67,7 +67,9 @@ class Replacement:
 
     def constant(self, array: ArrayLike, dtype: DTypeLike = np.float32) -> ir.Value:
         tensor = ir.tensor(np.asarray(array, dtype), name=self._name("constant"))
-        value = ir.Value(name=tensor.name, shape=tensor.shape, type=ir.TensorType(tensor.dtype), const_value=tensor)
+        value = ir.Value(
+            name=tensor.name, shape=ir.Shape(tensor.shape.numpy()), type=ir.TensorType(tensor.dtype), const_value=tensor
+        )
         self._graph.register_initializer(value)
         return value
 
