@@ -49,7 +49,10 @@ def classes():
     """By name, wherever they are defined: users meet them as results, and never import them."""
     modules = (found.name for found in pkgutil.walk_packages(diffssr.__path__, "diffssr.") if "__" not in found.name)
     members = (item for name in modules for item in vars(importlib.import_module(name)).values())
-    return {item.__name__: item for item in members if inspect.isclass(item) and item.__module__.startswith("diffssr")}
+    ours = {item for item in members if inspect.isclass(item) and item.__module__.startswith("diffssr")}
+    by_name = {item.__name__: item for item in ours}
+    assert len(by_name) == len(ours), "two classes share a name"
+    return by_name
 
 
 @pytest.mark.parametrize("name", SURFACE["calls"])

@@ -46,7 +46,7 @@ def resized_to(resize: str | tuple[int, int]) -> Size:
     return size
 
 
-class Plan:
+class Framing:
     """The `size` that views of size `raw` get, and with a rig their `framed` geometry."""
 
     def __init__(self, raw: Size, rig: Rig | None, roi: Roi | None, resize: Size | None) -> None:

@@ -19,7 +19,7 @@ from diffssr.core.files import PathLike, existing_file
 from diffssr.core.pair import Size, StereoPair
 from diffssr.rig import containers
 from diffssr.rig.camera_info import message_fields
-from diffssr.rig.framing import Plan, Roi, resized_to
+from diffssr.rig.framing import Framing, Roi, resized_to
 from diffssr.rig.geometry import Matrix, Rig, RigError, reprojection, scaling
 from diffssr.rig.reading import assemble
 
@@ -148,11 +148,11 @@ class Rectifier:
 
     def rig_for(self, size: SizeLike) -> Rig | None:
         """The geometry of the pairs that raw views of `size` become, or None without a rig."""
-        return self._plan_for(size).framed
+        return self._framing_for(size).framed
 
     def size_for(self, size: SizeLike) -> Size:
         """The size of the pairs that raw views of `size` become."""
-        return self._plan_for(size).size
+        return self._framing_for(size).size
 
     def __call__(self, pair: StereoPair, *, interpolation: int = cv2.INTER_LINEAR) -> StereoPair:
         """Rectify, crop and resize.
@@ -161,7 +161,7 @@ class Rectifier:
             pair: The raw views.
             interpolation: OpenCV's, for rectifying. `cv2.INTER_LANCZOS4` is slower and keeps more detail.
         """
-        return self._plan_for(pair.size).apply(pair, interpolation)
+        return self._framing_for(pair.size).apply(pair, interpolation)
 
     def projections(self, size: SizeLike) -> tuple[Matrix, Matrix] | None:
         """Each eye's 3x4 matrix, in metres, as ROS's P. None also if the baseline's unit is unknown.
@@ -191,10 +191,10 @@ class Rectifier:
     @property
     def rotations(self) -> tuple[Matrix, Matrix] | None:
         """For each eye, the 3x3 R in X_rectified = R X_camera."""
-        return self._plan.framed.rotations if self._plan and self._plan.framed else None
+        return self._framing.framed.rotations if self._framing and self._framing.framed else None
 
     def _metric_rig(self) -> Rig | None:
-        rig = self._plan.framed if self._plan else None
+        rig = self._framing.framed if self._framing else None
         # Only now: the unit matters to nobody who does not ask for the geometry.
         if rig and rig.remark and rig.remark[1] not in self._remarked:
             self._remarked.add(rig.remark[1])
@@ -209,19 +209,19 @@ class Rectifier:
     def _frame(self, roi: RoiLike | None, resize: SizeLike | None) -> None:
         self.roi = None if roi is None else Roi.of(roi)
         self.resize = None if resize is None else resized_to(resize)
-        self._plan: Plan | None = None
+        self._framing: Framing | None = None
 
     def _set_baseline(self, millimetres: float | None) -> None:
         if millimetres is not None and not (BASELINES_MM[0] <= millimetres <= BASELINES_MM[1] and self.has_rig):
             raise DiffssrError("--baseline is a length in millimetres, from 0.1 to 1000000, and goes with --rig.")
         self._baseline_mm = millimetres
 
-    def _plan_for(self, size: SizeLike) -> Plan:
+    def _framing_for(self, size: SizeLike) -> Framing:
         raw = size if isinstance(size, Size) else Size.of(size)
-        if (plan := self._plan) is None or plan.raw != raw:
+        if (framing := self._framing) is None or framing.raw != raw:
             # It is replaced whole, so that threads can share a Rectifier.
-            self._plan = plan = Plan(raw, self._whole_rig(raw), self.roi, self.resize)
-        return plan
+            self._framing = framing = Framing(raw, self._whole_rig(raw), self.roi, self.resize)
+        return framing
 
     def _whole_rig(self, raw: Size) -> Rig | None:
         if self._read is None:
