@@ -28,6 +28,7 @@ from diffssr.live.status import Summary
 from diffssr.live.stream import Stream
 from diffssr.rig import camera_info as info_files
 from diffssr.rig import checkerboard
+from diffssr.rig.grids import raw_geometry, work_size
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
 from diffssr.runtime.framed import FramedRunner, wrap
 from diffssr.runtime.load import Backend, Order, load_runner
@@ -120,9 +121,8 @@ def open_stream(
         first = stream.connect()
         rectifier = frames.rig.framed(asked.roi, asked.resize) if frames.rig and not raw else asked
         rectifier = Rectifier.of(rectifier, baseline_mm=baseline_mm)
-        size = rectifier.size_for(first.pair.size)
         if stored and frames.live and not tile:
-            _check_fit(chosen, size)
+            _check_fit(chosen, rectifier, first.pair.size, rectify)
 
         def open_runner() -> FramedRunner:
             if given:
@@ -149,16 +149,24 @@ def _combined(asked: Rectifier, other: Rectifier) -> Rectifier:
     return (asked if asked.has_rig else other).framed(asked.roi or other.roi, asked.resize or other.resize)
 
 
-def _check_fit(model: Model, size: Size) -> None:
+def _check_fit(model: Model, rectifier: Rectifier, raw: Size, order: Order) -> None:
     """Before an engine is built: tiles would cost a camera its rate with no word."""
-    fixed = spec_of(cast(PathLike, model)).size
-    remedy = f"Give a shipped model, which takes any size, or a bundle from `diffssr deploy --size {size}`."
+    fixed, size = spec_of(cast(PathLike, model)).size, rectifier.size_for(raw)
+    geometry = raw_geometry(rectifier, raw) if order == "after" else None
+    work = work_size(*geometry) if geometry else size  # a lens may spread the views over more raw pixels
+    remedy = f"Give a shipped model, which takes any size, or a bundle from `diffssr deploy --size {work}`."
     if size.width > fixed.width or size.height > fixed.height:
         raise DiffssrError(
             f"The views are {size}, and {model} was made for {fixed}. {remedy} "
             "Or upscale only a part with --roi, or all of it more slowly with --tile."
         )
-    if size != fixed:
+    if work.width > fixed.width or work.height > fixed.height:
+        log.warning(
+            "The %s views come from %s raw pixels, and %s was made for %s, so each pair takes several passes. %s "
+            "Or take one, and lose detail, with --rectify before.",
+            size, work, model, fixed, remedy,
+        )  # fmt: skip
+    elif work != fixed:
         log.warning("The views are %s, and cost as much as the %s that %s was made for. %s", size, fixed, model, remedy)
 
 

@@ -1,12 +1,16 @@
 """`open_stream` and `diffssr stream`: the rig, the region, the model and what is refused."""
 
+import re
+
 import cv2
 import numpy as np
 import pytest
 
 from diffssr import DiffssrError, Rectifier, StereoPair, load_runner, open_stream, run_stream
+from diffssr.core.pair import Size
 from tests.support import making, rigs
 from tests.support.live import Copying
+from tests.support.toys import toy_graph
 
 RAW = making.drawn_pair(0, *rigs.SIZE)
 
@@ -96,6 +100,21 @@ def test_a_stored_graph_of_another_size_is_given_the_choices(graph, caplog):
     assert only_frame(large, model=graph, live=True, roi="2,0,96,64").pair.size == (192, 128)
     assert "cost as much" not in caplog.text
     assert only_frame(small, model=graph, live=True).pair.size == (32, 32) and "cost as much" in caplog.text
+
+
+def test_a_stored_graph_is_held_to_the_raw_pixels_that_a_region_needs(rig, tmp_path, caplog):
+    region = {"rig": rig, "roi": (320, 170, 32, 24), "live": True}
+    small = toy_graph(tmp_path / "small.onnx", size=Size(32, 24))
+    only_frame(model=small, rectify="before", **region)
+    assert "made for" not in caplog.text
+    only_frame(model=small, **region)
+    advised = Size.of(re.search(r"several passes.*--size (\w+)", caplog.text)[1])
+    caplog.clear()
+    fitting = toy_graph(tmp_path / "fitting.onnx", size=advised)
+    only_frame(model=fitting, **region)
+    assert "made for" not in caplog.text
+    with load_runner(fitting, rig=rig, roi=region["roi"]) as runner:
+        assert runner.passes(RAW.size) == 1
 
 
 def test_a_camera_gets_cam_x2_and_a_recording_rt_x2(usb, drawn, monkeypatch):
