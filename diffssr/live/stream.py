@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -46,6 +47,7 @@ class Stream:
         self._input_size: Size | None = None
         self._framed_size: Size | None = None
         self._early_drops = 0
+        self._geometry = Rectifier()  # the consumer's own: the model's may be at the next pair's size already
 
     @property
     def rig_files(self) -> list[Path]:
@@ -62,7 +64,7 @@ class Stream:
 
     def run(self, first: Arrival, rectifier: Rectifier, open_runner: Callable[[], FramedRunner] | None) -> None:
         """Start the loop. The runner takes raw pairs and gives rectified ones; with none, pairs pass untouched."""
-        self.rectifier, start = rectifier, _untouched
+        self.rectifier, self._geometry, start = rectifier, copy.copy(rectifier), _untouched
         self._framed_size = rectifier.size_for(first.pair.size)
         if open_runner:
             self._watch = RigWatch(rectifier, swap=self.source.capture.swap)
@@ -107,9 +109,10 @@ class Stream:
         self._end("ended", f"{self.source.name} has no more pairs.")
 
     def _frame(self, done: Processed) -> Frame:
-        (raw, sequence, left, right, _), rig, size = done.arrival, self.rectifier, done.pair.size
+        (raw, sequence, left, right, _), rig, size = done.arrival, self._geometry, done.pair.size
+        rig.rig_for(raw.size)
         return Frame(
-            done.pair, sequence, left / SECOND, right / SECOND, rig.projections(size), partial(rig, raw),
+            done.pair, sequence, left / SECOND, right / SECOND, rig.projections(size), partial(self.rectifier, raw),
             left_ns=left, right_ns=right, baseline=rig.baseline, Q=rig.Q(size), rotations=rig.rotations,
         )  # fmt: skip
 

@@ -9,7 +9,7 @@ import pytest
 from diffssr import DiffssrError, Rectifier, StereoPair, load_runner, open_stream, run_stream
 from diffssr.core.pair import Size
 from tests.support import making, rigs
-from tests.support.live import Copying
+from tests.support.live import Copying, until
 from tests.support.toys import toy_graph
 
 RAW = making.drawn_pair(0, *rigs.SIZE)
@@ -76,6 +76,16 @@ def test_a_frames_geometry_finds_a_known_point(rig, framing):
     assert frame.rotations[0].T @ found[:3] / found[3] == pytest.approx(point, abs=0.01)
     assert frame.baseline == pytest.approx(np.linalg.norm(rigs.T))
     assert frame.pair.size == tuple(2 * side for side in frame.small.size)
+
+
+def test_a_frame_has_the_geometry_of_its_own_size_while_the_next_is_under_way(rig):
+    pairs, model = [RAW, RAW.crop(0, 0, 640, 360)], Doubling()
+    with open_stream(pairs, model=model, rig=rig) as stream:
+        until(lambda: len(model.seen) == 2)
+        frames = list(stream)
+    for pair, frame in zip(pairs, frames, strict=True):
+        (alone := Rectifier(rig))(pair)
+        assert np.allclose(frame.projections, alone.projections(frame.pair.size))
 
 
 def test_a_region_is_written_with_its_camera_info(cli, rig, tmp_path):
