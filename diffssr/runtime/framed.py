@@ -48,7 +48,8 @@ class _UsersRunner(Runner):
         return self._inner(pair)
 
     def start(self, pair: StereoPair) -> Callable[[], StereoPair]:
-        return getattr(self._inner, "start", super().start)(pair)
+        # Its class's: a wrapper that forwards attributes would give its inner runner's, and so be bypassed.
+        return self._inner.start(pair) if hasattr(type(self._inner), "start") else super().start(pair)
 
     def close(self) -> None:
         self._inner.close()

@@ -136,6 +136,19 @@ def test_a_camera_gets_cam_x2_and_a_recording_rt_x2(usb, drawn, monkeypatch):
     assert asked == ["cam-x2", "rt-x2"]
 
 
+def test_a_wrapper_that_forwards_attributes_is_not_bypassed():
+    class Inverting:
+        def __getattr__(self, name):
+            return getattr(inner, name)
+
+        def __call__(self, pair):
+            return StereoPair(*(255 - inner(pair).stacked()))
+
+    inner, pair = load_runner("bicubic-x2"), making.noise_pair(8, 8)
+    expected = Inverting()(pair)
+    assert same(only_frame(pair, model=Inverting()).pair, expected)
+
+
 def test_a_module_serves_as_a_model():
     from torch import nn
 
