@@ -30,9 +30,8 @@ MAX_CALIBRATION, MAX_HELD_OUT = 200, 8
 Exported = tuple[onnx.ModelProto, GraphSpec]
 
 
-def to_int8(graph: Exported, proxy: Exported, footage: Footage, method: ranges.Method) -> tuple[Exported, Selection]:
-    """Quantise `graph`. All measuring is done on `proxy`: the same network at a size that a CPU runs quickly."""
-    (model, spec), (probe, probe_spec) = graph, proxy
+def check_calibration(footage: Footage, method: ranges.Method) -> None:
+    """What to refuse before anything is exported."""
     if method not in get_args(ranges.Method):
         raise DiffssrError(f"{method} is not a calibration method. Give one of {', '.join(get_args(ranges.Method))}.")
     if next(_share(footage, {2}), None) is None:
@@ -40,6 +39,11 @@ def to_int8(graph: Exported, proxy: Exported, footage: Footage, method: ranges.M
             f"{footage.path} has too few pairs: INT8 needs one to check on, one to choose layers on and one to "
             "calibrate on. Give at least 3 pairs or 11 frames of video, and better 30 pairs of varied scenes."
         )
+
+
+def to_int8(graph: Exported, proxy: Exported, footage: Footage, method: ranges.Method) -> tuple[Exported, Selection]:
+    """Quantise `graph`. All measuring is done on `proxy`: the same network at a size that a CPU runs quickly."""
+    (model, spec), (probe, probe_spec) = graph, proxy
     layers, probe_layers = qdq.layers(Structure(model)), qdq.layers(Structure(probe))
     if not layers:
         raise DiffssrError("This network has no plain FP16 convolution, and only those go to INT8. Use it in FP16.")

@@ -6,7 +6,7 @@ import logging
 import math
 from typing import TYPE_CHECKING
 
-from diffssr.calibration.int8 import Exported, to_int8
+from diffssr.calibration.int8 import Exported, check_calibration, to_int8
 from diffssr.calibration.ranges import Method
 from diffssr.calibration.selection import Selection
 from diffssr.core.errors import DiffssrError
@@ -51,6 +51,7 @@ def calibrate_onnx(
     _, spec = source = read_graph(graph)
     if spec.precision != "fp16" or not spec.fused:
         raise DiffssrError(f"INT8 goes over a fused FP16 graph, and {graph} is not one. Export with the defaults.")
+    check_calibration(footage, method)
     int8, selection = to_int8(source, proxy(source, original_weights(spec.origin)), footage, method)
     write_graph(output, *int8)
     return selection

@@ -27,8 +27,9 @@ from diffssr.data.resize import resize
 from diffssr.data.video import VIDEO_SUFFIXES
 from diffssr.formats.artifacts import Model
 from diffssr.formats.shipped import DEFAULT_MODEL
-from diffssr.live.run import open_stream, run_stream
+from diffssr.live.run import check_outputs, open_stream, run_stream
 from diffssr.live.settings import Capture
+from diffssr.live.stream import Stream
 from diffssr.model.weights import identity
 from diffssr.rig import camera_info
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike
@@ -122,7 +123,11 @@ def upscale_files(
 
     if kind in ("a video", "a bag"):
         running |= {"rig": rig, "baseline_mm": baseline_mm, "roi": roi, "topics": topics}
-        with open_stream(*inputs[:2], model=model, capture=capture, **running) as stream:
+
+        def check(stream: Stream) -> None:
+            check_outputs(stream.source, output, frames=None, keep_topics=keep_topics)
+
+        with open_stream(*inputs[:2], model=model, capture=capture, on_start=check, **running) as stream:
             summary = run_stream(stream, output, keep_topics=keep_topics)
         return Upscaled(summary.backend, summary.frames)
 

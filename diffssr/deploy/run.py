@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from diffssr.calibration.int8 import to_int8
+from diffssr.calibration.int8 import check_calibration, to_int8
 from diffssr.calibration.ranges import Method
 from diffssr.calibration.run import proxy
 from diffssr.calibration.selection import Selection
@@ -84,6 +84,8 @@ def deploy_bundle(
         raise DiffssrError("INT8 needs pictures to calibrate on. Give --data with pairs or a video from your camera.")
     _refuse_foreign(output)
     footage = footage_of(data, rig, topics)
+    if int8 and footage:
+        check_calibration(footage, method)
     rectifier = (footage.rectifier if footage else Rectifier.of(rig)).framed(roi)
     if rectifier.roi or rectifier.resize:
         geometry = raw_geometry(rectifier, size)

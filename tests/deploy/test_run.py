@@ -208,3 +208,8 @@ def test_the_three_scripts(tmp_path):
     assert "passed" in script("export_onnx.py", "rt-x2", "32x32", "g.onnx")
     assert "compiled, not run" in script("build_engine.py", "g.onnx", "g.engine", "--sm", "86")
     assert script("run_stereo.py", "v.mp4", "--model", "g.onnx").count("two views of 64x64") == 3
+
+
+def test_too_few_pairs_for_int8_are_refused_before_the_export(cli, quick, tmp_path, monkeypatch):
+    monkeypatch.setattr(deploy, "exported", lambda *_, **__: pytest.fail("the model was exported"))
+    cli("deploy", "--size", "32x32", "--int8", "--data", quick, "-o", tmp_path / "out").refused("too few")
