@@ -216,6 +216,8 @@ def _batch(
         stamp = hashlib.sha256(repr((settings + geometry, hashes)).encode()).hexdigest()
         if all(images.read_stamp(target) == stamp for target in targets):
             result.skipped += 1
+            if stored:
+                pairs.describe(stored.views[0].size, runner.scale)
             continue
         try:
             stored = stored or _read(files, pairs.flags, files[0].parent)
@@ -248,7 +250,7 @@ class _Pairs:
 
     def __init__(self, rectifier: Rectifier, flags: Layout, info_folder: Path) -> None:
         self.rectifier, self.flags, self._check = rectifier, flags, EyeCheck(rectifier, flags)
-        self._info_folder, self._described = info_folder, False
+        self._info_folder, self._described = info_folder, list[Size]()
         for name in camera_info.FILES if rectifier.has_rig else ():
             refuse_overwrite(info_folder / name, *rectifier.files)
 
@@ -266,7 +268,7 @@ class _Pairs:
                 Picture(rgb, None if view.alpha is None else alphas[eye], view.grey)
                 for eye, (rgb, view) in enumerate(zip((pair.left, pair.right), views, strict=True))
             ]
-        self._describe(views[0].size, pair.size)
+        self.describe(views[0].size, runner.scale)
         images.write_pictures(dict(zip(targets, results, strict=True)), stamp=stamp)
 
     def _alphas(self, views: list[Picture], size: Size) -> list[Pixels]:
@@ -277,12 +279,17 @@ class _Pairs:
         moved = self.rectifier(StereoPair(*given), interpolation=cv2.INTER_CUBIC)
         return [resize(view[..., :1], size) for view in (moved.left, moved.right)]
 
-    def _describe(self, raw: Size, size: Size) -> None:
-        if self._described:
+    def describe(self, raw: Size, scale: int) -> None:
+        """Write the first pair's camera_info."""
+        if raw in self._described:
             return
-        self._described = True
-        self.rectifier.rig_for(raw)
-        if projections := self.rectifier.projections(size):
+        self._described.append(raw)
+        size = Size(*(side * scale for side in self.rectifier.size_for(raw)))
+        projections = self.rectifier.projections(size)
+        if len(self._described) > 1:
+            if projections:
+                log.warning(camera_info.OTHER_SIZE, self._info_folder, self._described[0], raw)
+        elif projections:
             camera_info.write_camera_info(self._info_folder, projections, size, self.rectifier.rotations)
         elif (self._info_folder / camera_info.FILES[0]).exists():
             log.warning("The camera_info in %s is from an earlier run, and does not describe this.", self._info_folder)

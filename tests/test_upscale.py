@@ -13,7 +13,7 @@ from diffssr import Rectifier, StereoPair, load_runner, upscale_files
 from diffssr.evaluation.metrics import psnr
 from diffssr.model import checkpoint
 from diffssr.model.presets import PRESETS
-from tests.support import bags, making
+from tests.support import bags, making, rigs
 from tests.support.making import files_in, load, save
 from tests.support.upscaling import BICUBIC, bicubic, upscaled
 
@@ -184,6 +184,27 @@ def test_resuming_redoes_what_another_rig_or_region_made(tmp_path):
     for options in [*changes, rig | {"baseline_mm": 60}, {"rig": tilted_rig(2)}]:
         runs = [upscale_files(folder, output=tmp_path / "out", model="bicubic-x2", **options) for _ in range(2)]
         assert [run.pairs for run in runs] == [1, 0], options
+
+
+def test_resuming_writes_camera_info_again(tmp_path):
+    folder, out = making.write_pairs(tmp_path / "in", 1, width=96, height=64), tmp_path / "out"
+    options = {"output": out, "model": "bicubic-x2", "rig": tilted_rig(), "roi": "8,0,32,32"}
+    upscale_files(folder, **options)
+    written = (out / "right.yaml").read_text()
+    (out / "right.yaml").unlink()
+    assert upscale_files(folder, **options).skipped == 1 and (out / "right.yaml").read_text() == written
+
+
+@pytest.mark.parametrize("command", ["upscale", "stream"])
+def test_pairs_that_camera_info_does_not_describe_are_named(cli, tmp_path, command):
+    rig = rigs.write(tmp_path, rigs.texts()["opencv"])[0]
+    for eye in ("left", "right"):
+        (tmp_path / "in" / eye).mkdir(parents=True)
+        for name, width in (("a", 672), ("b", 640)):
+            save(tmp_path / "in" / eye / f"{name}.png", np.zeros((376, width, 3), np.uint8))
+    result = cli(command, tmp_path / "in", "-o", tmp_path / "out", "--rig", rig, "-m", "bicubic-x2")
+    assert result.code == 0 and result.err.count("is for the first pair") == 1
+    assert yaml.safe_load((tmp_path / "out/left.yaml").read_text())["image_width"] == 1344
 
 
 def test_a_region_applies_to_a_video(cli, tmp_path):

@@ -209,12 +209,18 @@ def run_stream(
         sink = opened.enter_context(open_sink(output, source, keep_topics=keep_topics)) if output else None
         total = min(filter(None, (frames, source.count)), default=None)
         bar = opened.enter_context(progress(islice(stream, frames), "streaming", "pair", total))
+        folder = Path(camera_info) if camera_info is not None else sink.camera_info if sink else None
+        sizes: list[Size] = []
         try:
             for i, frame in enumerate(bar):
                 if sink:
                     sink.write(frame)
-                if i == 0:
-                    _describe_cameras(frame, camera_info, sink.camera_info if sink else None, stream.rig_files)
+                if folder and (size := frame.pair.size) not in sizes:
+                    if not sizes:
+                        _describe_cameras(frame, folder, stream.rig_files, asked=camera_info is not None)
+                    elif frame.projections:
+                        log.warning(info_files.OTHER_SIZE, folder, sizes[0], size)
+                    sizes.append(size)
                 if source.live and i % 10 == 0 and not bar.disable:
                     bar.set_postfix_str(stream.status().line(), refresh=False)
         except KeyboardInterrupt as interrupt:
@@ -227,15 +233,12 @@ def run_stream(
     return summary
 
 
-def _describe_cameras(frame: Frame, asked: PathLike | None, usual: Path | None, rig: list[Path]) -> None:
-    folder = usual if asked is None else Path(asked)
-    if folder is None:
-        return
+def _describe_cameras(frame: Frame, folder: Path, rig: list[Path], *, asked: bool) -> None:
     if frame.projections is not None:
         for name in info_files.FILES:
             refuse_overwrite(folder / name, *rig)
         info_files.write_camera_info(folder, frame.projections, frame.pair.size, frame.rotations)
-    elif asked is not None:
+    elif asked:
         raise DiffssrError(NO_GEOMETRY)
     elif (folder / info_files.FILES[0]).exists():
         log.warning("%s is from an earlier run, and does not describe this output. Delete it.", folder)

@@ -13,6 +13,7 @@ from diffssr.core.pair import Size
 from diffssr.rig.geometry import Matrix
 
 FILES = ("left.yaml", "right.yaml", "rotations.yaml")
+OTHER_SIZE = "The camera_info in %s is for the first pair, of %s, and not for those of %s. Run each size by itself."
 
 
 def message_fields(message: Any) -> dict[str, Any]:
