@@ -15,7 +15,7 @@ from diffssr.core.files import PathLike
 from diffssr.live.frame import SECOND, Frame, clock_ns
 from diffssr.live.ros_bags import labels_of
 from diffssr.live.ros_topics import IMAGES, TopicSource
-from diffssr.live.run import open_stream
+from diffssr.live.run import open_stream, warn_of_idle_timeout
 from diffssr.live.settings import Capture
 from diffssr.live.status import Summary
 from diffssr.live.stream import Stream
@@ -84,6 +84,7 @@ def run_node(
                 with open_stream(
                     reporter.topics or source or "", capture=capture, on_start=reporter.watch, **options
                 ) as stream:
+                    warn_of_idle_timeout(stream.source)
                     labels = labels_of(stream.source)
                     labels = messages.Labels((frame_id,) * 2 if frame_id else labels.frame_ids, labels.mono and not rgb)
                     for frame, ns in islice(_stamped(stream), frames):

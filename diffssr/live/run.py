@@ -22,8 +22,8 @@ from diffssr.live.opening import open_source
 from diffssr.live.preview import Preview
 from diffssr.live.recordings import OwnFrames
 from diffssr.live.settings import Capture
-from diffssr.live.sinks import open_sink
-from diffssr.live.sources import Source
+from diffssr.live.sinks import is_pipeline_sink, open_sink
+from diffssr.live.sources import CameraSource, Source
 from diffssr.live.status import Summary
 from diffssr.live.stream import Stream
 from diffssr.rig import camera_info as info_files
@@ -113,6 +113,8 @@ def open_stream(
         )
         chosen = cast(Model, (CAMERA_MODEL if frames.live else DEFAULT_MODEL) if model is None else model)
         stored = not given and kind_of(chosen) in (Kind.GRAPH, Kind.ENGINE, Kind.BUNDLE)
+        if tile and not (stored and frames.live):
+            log.warning("--tile changes nothing here: it is for a live source with a stored bundle, graph or engine.")
         stream = failing.enter_context(Stream(frames, None if raw else name_of(chosen)))
         if preview:
             stream.owned.enter_context(Preview(preview, stream))
@@ -180,6 +182,12 @@ def check_outputs(source: Source, output: PathLike | None, *, frames: int | None
         open_sink(output, source, keep_topics=keep_topics)  # which writes nothing until it is entered
 
 
+def warn_of_idle_timeout(source: Source, output: PathLike | None = None) -> None:
+    waits = source.live or isinstance(source, CameraSource) or (output and is_pipeline_sink(output))
+    if source.capture.timeout != Capture.timeout and not waits:
+        log.warning("--timeout changes nothing for %s: it is for a live source or a pipeline.", source.name)
+
+
 def run_stream(
     stream: Stream,
     output: PathLike | None = None,
@@ -201,6 +209,7 @@ def run_stream(
     """
     source = stream.source
     check_outputs(source, output, frames=frames, keep_topics=keep_topics)
+    warn_of_idle_timeout(source, output)
     if frames is not None:
         source.audio, frames = None, min(frames, sys.maxsize)  # audio would play on past the last frame
     with ExitStack() as opened:
@@ -270,4 +279,5 @@ def calibrate_rig(
     corners = Size.of(board)
     with open_stream(source, right, capture=capture, raw=True, topics=topics) as stream:
         refuse_overwrite(output, *stream.source.files)
+        warn_of_idle_timeout(stream.source)
         return checkerboard.calibrate((frame.pair for frame in stream), corners, square_mm, Path(output), views)

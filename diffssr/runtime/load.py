@@ -96,6 +96,8 @@ def _open(model: Model, backend: Backend, strip: int | None, variant: str | None
     if variant and (backend == "pytorch" or kind is Kind.BICUBIC):
         raise DiffssrError(f"Only a graph can be {variant}, and this would not run one. Leave out --precision.")
     if kind is Kind.BICUBIC:
+        for flag in ["--strip"] * (strip is not None) + ["--backend"] * (backend != "auto"):
+            log.warning("%s changes nothing for %s, which is no network.", flag, model)
         return OpenModel.of(BicubicRunner(shipped.BICUBIC[str(model)]))
     if kind is Kind.WEIGHTS:
         return _from_weights(model, backend, strip, variant, as_graph=as_graph)
@@ -107,11 +109,6 @@ def _open(model: Model, backend: Backend, strip: int | None, variant: str | None
     if variant not in (None, actual := spec.precision if spec.fused else "unfused"):
         raise DiffssrError(f"{model} is {actual}, not {variant}. Give a bundle that has that graph.")
     return OpenModel.of(_engine(path) if kind is Kind.ENGINE else _graph(path, backend))
-
-
-def fixed_sizes(model: Model) -> list[Size]:
-    """The size that a model takes without padding or tiling; empty if it takes any."""
-    return [] if kind_of(model) in (Kind.WEIGHTS, Kind.BICUBIC) else [spec_of(name_of(model)).size]
 
 
 def _on_gpu(backend: Backend) -> bool:

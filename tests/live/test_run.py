@@ -209,6 +209,13 @@ def test_a_bad_output_is_refused_before_the_model_is_built(usb, cli, monkeypatch
     assert not usb.opened and not list(tmp_path.iterdir())
 
 
+def test_a_flag_that_changes_nothing_is_named(usb, cli, drawn):
+    flags, usual = ["--tile", "--timeout=5", "--strip=2", "--backend=pytorch"], ["-m", "bicubic-x2", "--frames", 1]
+    result = cli("stream", drawn, *usual, *flags)
+    assert result.code == 0 and all(f"{flag.partition('=')[0]} changes nothing" in result.err for flag in flags)
+    assert "changes nothing" not in cli("stream", drawn, *usual).err + cli("stream", "usb", *usual, "--timeout=5").err
+
+
 def test_any_number_of_frames_may_be_asked_for(cli, drawn):
     assert cli("stream", drawn, "--raw", "--frames", 10**20, "--json").json["frames"] == 10
 
