@@ -100,6 +100,8 @@ def _usb(address: str | int, name: str, capture: Capture, size: Size | None) -> 
     v4l2 = isinstance(address, str)
     if capture.exposure_ms and not v4l2:
         raise DiffssrError("--exposure needs Linux for a USB camera. Set it in the camera's own software.")
+    if v4l2 and not _exists(name):  # OpenCV would first print that V4L2 cannot capture by name
+        raise DiffssrError(f"Cannot open {name}: no such device. Plug it in, or see `v4l2-ctl --list-devices`.")
     device = cv2.VideoCapture(address, cv2.CAP_V4L2 if v4l2 else cv2.CAP_ANY)
     try:
         if not device.isOpened():

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from diffssr.live import sources
+from diffssr.live import cameras, sources
 
 
 @pytest.fixture
@@ -51,6 +51,7 @@ def usb(monkeypatch):
             self.released = True
 
     monkeypatch.setattr(cv2, "VideoCapture", Device)
+    monkeypatch.setattr(cameras, "_exists", lambda name, real=cameras._exists: name.startswith("/dev/") or real(name))
     monkeypatch.setattr(sources, "FIRST_WAIT", 0.01)
     yield Device
     assert all(device.released for device in Device.opened)

@@ -23,9 +23,15 @@ def test_a_pipeline_without_gstreamer_says_why_and_how_to_mend_it(cli):
 def test_usb_is_opened_in_the_systems_own_way(monkeypatch, platform, opened, remedy):
     monkeypatch.setattr(cv2, "VideoCapture", device := Mock(**{"return_value.isOpened.return_value": False}))
     monkeypatch.setattr(sys, "platform", platform)
+    monkeypatch.setattr(cameras, "_exists", lambda _: True)
     with pytest.raises(DiffssrError, match=remedy):
         next(cameras.parse("usb:1", Capture(), both_views=True).connect())
     device.assert_called_once_with(*opened)
+
+
+def test_a_missing_device_is_named_before_opencv_tries_it(cli, monkeypatch):
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: pytest.fail("OpenCV was asked"))
+    cli("stream", "/dev/video999").refused("no such device")
 
 
 def test_flips_are_nvvidconvs():
