@@ -28,6 +28,7 @@ def command(
     patch: Annotated[str | None, o.option("WxH", "The size of a low-resolution crop.", RECIPE)] = None,
     learning_rate: Annotated[float | None, o.option("RATE", "At its peak.", RECIPE)] = None,
     charbonnier: Annotated[float | None, o.option("EPS", "The loss's epsilon. 0.03 suits a polish.", RECIPE)] = None,
+    covered: Annotated[float | None, o.option("WEIGHT", "Of the loss against a covered lens's harm.", RECIPE)] = None,
     sunlit: Annotated[float, o.option("SHARE", "Pairs to give outdoor contrast, for an indoor set.", RECIPE)] = 0,
     warped: Annotated[float, o.option("SHARE", "Pairs to stretch and slant, for a small set.", RECIPE)] = 0,
     seed: Annotated[int, o.option("N", "Of the random weights and the crops.", RECIPE)] = 0,
@@ -46,7 +47,7 @@ def command(
     result = diffssr.train_model(
         model, data, output, init=init, steps=steps, batch=batch, patch=patch, learning_rate=learning_rate, seed=seed,
         charbonnier=charbonnier, sunlit=sunlit, warped=warped, strip=strip, differential=differential, rig=rig or (),
-        top_bottom=top_bottom, swap=swap, topics=topics, save_every=save_every,
+        top_bottom=top_bottom, swap=swap, topics=topics, covered=covered, save_every=save_every,
     )  # fmt: skip
     if os.environ.get("RANK", "0") == "0":
         emit(as_json, result, "\n".join(summary(result)))

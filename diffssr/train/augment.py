@@ -53,7 +53,8 @@ def chart(size: Size, scale: int, rng: np.random.Generator) -> tuple[Pixels, Flo
     turn = rng.normal(0, 0.15) if rng.random() < 0.5 else rng.uniform(0, np.pi)
     axes = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]) + rng.normal(0, 0.12, (2, 2))
     axes /= np.exp(rng.uniform(0.3, 2.8)) * scale * SUPERSAMPLING
-    shift, origin, fine = rng.uniform(-6, 6) * scale, rng.uniform(0, 64, 2), np.multiply(size, SUPERSAMPLING)
+    shift, origin = rng.uniform(-6, 6) * scale, rng.uniform(0, 64, 2)
+    fine = size.width * SUPERSAMPLING, size.height * SUPERSAMPLING
     views = []
     for offset in (0, shift * SUPERSAMPLING):
         to_cells = np.column_stack([axes, origin - axes[:, 0] * offset])

@@ -47,6 +47,6 @@ def flipped(offsets: Offsets, axis: int) -> Offsets:
 def trimmed(offsets: Offsets, margin: int) -> Offsets:
     """For views that lose a margin. What pointed into it points at the new edge."""
     inner = offsets[:, :, margin:-margin, margin:-margin]
-    own = np.dstack(np.indices(inner.shape[2:4], np.int32)[::-1])
+    own = np.indices(inner.shape[2:4], np.int32)[::-1].transpose(1, 2, 0)
     kept: Offsets = (inner + own).clip(0, own[-1, -1]) - own
     return kept

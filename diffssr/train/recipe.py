@@ -39,6 +39,8 @@ class Recipe:
             raise DiffssrError(
                 "Steps, batch, learning rate and --charbonnier must be positive, and the seed 0 or more."
             )
+        if not 0 <= self.covered_weight < math.inf:
+            raise DiffssrError("--covered is the weight of a loss. Give 0 or more.")
         if not (0 <= self.sunlit <= 1 and 0 <= self.warped <= 1):
             raise DiffssrError("--sunlit and --warped are shares of the pairs. Give 0 to 1.")
 
@@ -69,6 +71,6 @@ RECIPES = {
     "rt": _COMPACT,
     "hq": replace(_COMPACT, decoys=0.12, covered_weight=2),
     "cam": replace(
-        _COMPACT, damaged=0.95, calibrated=True, faint=0.15, charts=0.02, match_weight=8e-4, covered_weight=0.5
+        _COMPACT, damaged=0.95, calibrated=True, faint=0.15, charts=0.02, match_weight=8e-4, covered_weight=3
     ),
 }

@@ -60,6 +60,7 @@ def train_model(
     patch: str | tuple[int, int] | None = None,
     learning_rate: float | None = None,
     charbonnier: float | None = None,
+    covered: float | None = None,
     sunlit: float = 0,
     warped: float = 0,
     seed: int = 0,
@@ -78,11 +79,12 @@ def train_model(
         data: The ground truth: a folder of pairs, a video of both views, or a bag.
         output: The run's folder.
         init: A shipped name or a checkpoint that gives a preset its first weights.
-        steps: How long to train. For this and the next four, None takes the recipe's value.
+        steps: How long to train. For this and the next five, None takes the recipe's value.
         batch: Pairs a step, in each process.
         patch: The size of a low-resolution crop, as `"WxH"` or a tuple.
         learning_rate: At its peak.
         charbonnier: The loss's epsilon. Errors below it count by their square.
+        covered: The weight of the loss that keeps a covered lens from harming the other view.
         sunlit: The share of pairs to give outdoor contrast.
         warped: The share of pairs to stretch and slant.
         seed: Of the random weights and the crops.
@@ -106,6 +108,7 @@ def train_model(
         "learning_rate": learning_rate,
         "seed": seed,
         "charbonnier": charbonnier,
+        "covered_weight": covered,
         "sunlit": sunlit,
         "warped": warped,
         "patch": None if patch is None else Size.of(patch),

@@ -168,6 +168,12 @@ def test_fine_tuning_says_whether_it_was_worth_it(cli, data, tmp_path):
     assert "--init rt-x2" in fresh.err and "random weights" in fresh.out and "not worth it" in fresh.out
 
 
+def test_the_covered_lens_weight_reaches_the_recipe(cli, data, tmp_path):
+    arguments = "train", "rt-x2", "--data", data, "-o", tmp_path, "--steps", 1, *FLAGS, "--covered"
+    cli(*arguments, -1).refused("--covered", "0 or more")
+    assert checkpoint.load(cli(*arguments, 4, "--json").json["checkpoint"]).history[-1]["covered_weight"] == 4
+
+
 def test_a_model_with_no_run_beside_it_is_not_replaced(cli, data, tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"a month of training")
     cli("train", "rt-x2", "--data", data, "-o", tmp_path, "--steps", 1, *FLAGS).refused("no state.safetensors")
