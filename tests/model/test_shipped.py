@@ -2,11 +2,13 @@
 
 from collections import Counter
 
+import numpy as np
 import onnx
 import pytest
 
 from diffssr import evaluate, load_runner
-from diffssr.core.pair import Size
+from diffssr.core.pair import Size, StereoPair
+from diffssr.data.degradation import Degradation
 from diffssr.data.resize import shrink
 from diffssr.evaluation import stereo
 from diffssr.evaluation.metrics import pair_psnr, psnr
@@ -21,7 +23,7 @@ from diffssr.model.windows import WIDEST_BLOCK
 from diffssr.runtime.cached import shipped_bundle
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
-SCORES = {"rt-x2": 32.483, "cam-x2": 31.389, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
+SCORES = {"rt-x2": 32.515, "cam-x2": 31.333, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
 HEAVY = {"Conv", "ConvTranspose", "MatMul", "Softmax", "Resize"}
 
 
@@ -38,17 +40,31 @@ def test_rt_x4_meets_its_target(shared):
 
 def test_rt_x2_meets_its_targets(shared):
     scores = evaluate(load_runner("rt-x2"), shared / "data/test/Middlebury", stereo_gain=True).mean
-    assert scores["psnr"] >= 34.1 and scores["stereo_gain"] >= 0.15
+    assert scores["psnr"] >= 34.14 and scores["stereo_gain"] >= 0.15
     assert max(scores["blank_cost"], scores["unrelated_cost"]) < 0.1
+
+
+def test_cam_x2_beats_bicubic_on_degraded_pairs(shared):
+    pairs = shared / "data/test/Middlebury"
+    ours, bicubic = (evaluate(load_runner(name), pairs, damage=True).mean["psnr"] for name in ("cam-x2", "bicubic-x2"))
+    assert ours >= bicubic + 1.5
+
+
+def test_cam_x2_removes_the_noise_that_it_is_told_of_and_no_more():
+    grey = np.full((64, 96, 3), 120, np.uint8)
+    noisy, _ = Degradation(noise=5, grey=True).apply(StereoPair(grey, grey), 2, np.random.default_rng(0))
+    none, told, estimated = (load_runner("cam-x2", denoise=level)(noisy).left.std() for level in (0, 5, None))
+    assert none > 0.7 * noisy.left.std() and max(told, estimated) < 0.4 * noisy.left.std()
 
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
 def test_a_covered_lens_does_no_harm(name, hr):
-    hr = hr.crop(320, 160, 256, 128)
+    """cam-x2 is allowed more, over the whole pair: a stricter loss took a third of what the second view gives it."""
+    hr, most = (hr, 0.15) if name == shipped.CAMERA_MODEL else (hr.crop(320, 160, 256, 128), 0.1)
     with load_runner(name) as runner:
         lr = shrink(hr, runner.scale)
         costs = stereo.gain(runner, lr, hr, runner(lr))
-    assert max(costs["blank_cost"], costs["unrelated_cost"]) < (0.15 if name == shipped.CAMERA_MODEL else 0.1)
+    assert max(costs["blank_cost"], costs["unrelated_cost"]) < most
 
 
 def topology(graph):
@@ -69,15 +85,19 @@ def test_each_graph_has_the_topology_that_the_exporter_gives_today(name):
 @pytest.mark.parametrize("name", [shipped.DEFAULT_MODEL, shipped.CAMERA_MODEL])
 @pytest.mark.parametrize("attention", ["window", "sscam"])
 def test_a_shipped_bundles_tile_shows_a_miscompiled_attention(name, attention):
-    network, size = checkpoint.load(name).network, Size(320, 180)
-    layer, reference = network.dcals[0], shipped_bundle(name, size).reference()
+    weights, size = checkpoint.load(name), Size(320, 180)
+    layer, bundle = weights.network.dcals[0], shipped_bundle(name, size)
+    reference, spec = bundle.reference(), bundle.graphs["fp16"]
+    (expected,) = reference.outputs.values()
 
     def closeness():
-        return psnr(output_crops(TorchRunner(network, "cpu")(reference.input(size))), reference.outputs["pytorch"])
+        runner = TorchRunner(weights.network, "cpu")
+        runner.bind(spec.probe_inputs())
+        return psnr(output_crops(runner(reference.probe(spec))), expected)
 
     assert closeness() > 58
     if attention == "window":
-        layer.attn.qkv.weight.data[: network.config.channels] = layer.attn.position_table.data[:] = 0
+        layer.attn.qkv.weight.data[: weights.network.config.channels] = layer.attn.position_table.data[:] = 0
     else:
         layer.sscam.descriptor.log_temperature.data.fill_(-30)
     assert closeness() < 53

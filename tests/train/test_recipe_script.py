@@ -1,0 +1,27 @@
+import pytest
+
+from diffssr.formats import shipped
+from diffssr.model import checkpoint
+from scripts import train_shipped
+from tests.support.flags import COMMANDS
+
+FIELDS = {"covered": "covered_weight"}
+
+
+@pytest.mark.parametrize("name", shipped.checkpoints())
+def test_the_shipped_weights_record_the_runs_that_the_script_makes(name):
+    runs, history = train_shipped.PLANS[name][1], checkpoint.load(name).history
+    for flags, recorded in zip(runs, history[len(history) - len(runs) :], strict=True):
+        asked = COMMANDS["train"].make_context("train", [name, "--data=.", "-o", ".", *flags.split()]).params
+        recorded = recorded | {"patch": "{}x{}".format(*recorded["patch"])}
+        for flag in (word[2:].replace("-", "_") for word in flags.split()[::2]):
+            assert asked[flag] == recorded[FIELDS.get(flag, flag)]
+        assert recorded["steps_done"] == asked["steps"]
+
+
+def test_the_script_chains_a_models_runs(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(train_shipped, "committed", lambda name, _: shipped.checkpoints()[name])
+    monkeypatch.setitem(train_shipped.PLANS, "cam-x2", ("rt-x2", [f"--steps {n} --patch 16x8" for n in (2, 1)]))
+    train_shipped.main(str(data), str(tmp_path), "cam-x2")
+    history = checkpoint.load(tmp_path / "cam-x2.safetensors").history
+    assert [(run["family"], run["steps_done"]) for run in history[-2:]] == [("cam", 2), ("cam", 1)]
