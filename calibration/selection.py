@@ -14,13 +14,15 @@ from diffssr.calibration.qdq import Layer, quantised
 from diffssr.core.errors import CheckError
 from diffssr.core.pair import Pixels
 from diffssr.core.progress import progress
-from diffssr.data.samples import Sample
+from diffssr.data.samples import Sample, drawn_pair
 from diffssr.evaluation.metrics import psnr
-from diffssr.evaluation.parity import INT8_LOSS, INT8_PSNR, INT8_SHIFT
+from diffssr.evaluation.parity import INT8_ENGINE_PSNR, INT8_LOSS, INT8_PSNR, INT8_SHIFT
 from diffssr.formats.graph import GraphSpec
+from diffssr.formats.reference import Reference
 from diffssr.graphs.runner import OnnxRunner
 
 SAFETY = 0.6  # of the limits that `verify` will hold other pictures to
+ENGINE_MARGIN = 1.0  # in dB: a device checks other crops of the test picture, and the worse view
 STEPS = 25  # a network of more layers gives several back at a time
 
 
@@ -59,11 +61,21 @@ def select(
     chosen = sorted(layers, key=lambda layer: max(sensitivity[layer.name], 0) / layer.weights)
     while chosen:
         got = outputs(chosen)
-        if all(map(harmless, got, exact, hrs)):
+        if all(map(harmless, got, exact, hrs)) and checkable(quantised(model, chosen, ranges), spec):
             share = sum(layer.weights for layer in chosen) / sum(layer.weights for layer in layers)
             return Selection([layer.name for layer in chosen], sensitivity, loss(got), share)
         del chosen[-math.ceil(len(chosen) / STEPS) :]
     raise CheckError("No layer can go to INT8 without a visible loss on these frames. Use FP16, or another --method.")
+
+
+def checkable(model: onnx.ModelProto, spec: GraphSpec) -> bool:
+    """Whether a right engine would pass on a device, where other last bits make INT8 round another way."""
+    picture, outputs = Reference(drawn_pair(), {}).probe(spec), []
+    for round_fp16 in (False, True):
+        with OnnxRunner(model, spec, round_fp16=round_fp16) as runner:
+            runner.bind(spec.probe_inputs())
+            outputs.append(runner(picture).stacked())
+    return psnr(*outputs) >= INT8_ENGINE_PSNR + ENGINE_MARGIN
 
 
 def _output(runner: OnnxRunner, sample: Sample) -> Pixels:

@@ -31,8 +31,8 @@ def test_qdq_stands_where_tensorrt_fuses_it(int8):
     for conv in convs:
         assert is_dq(conv.input[0]) and int8.types[conv.input[2]] == onnx.TensorProto.FLOAT16
         assert [(a.name, a.i) for a in int8.producer[conv.input[1]].attribute] == [("axis", 0)]
-        (after,) = {node.op_type for node in int8.consumers[conv.output[0]]} - {"Transpose"} or {None}
-        if after == "Add":  # nothing between the two, and the residual arrives in INT8 as well
+        if "Add" in (after := [node.op_type for node in int8.consumers[conv.output[0]]]):
+            assert after == ["Add"]  # nothing beside or between the two, and the residual arrives in INT8 as well
             residuals += 1
             assert any(map(is_dq, int8.consumers[conv.output[0]][0].input))
     assert len(convs) >= 8 and residuals >= 3
