@@ -98,12 +98,19 @@ def open_stream(
             unclaimed.callback(given.close)
         asked = Rectifier.of(rig).framed(roi, resize)
         if raw:
-            _refuse_with_raw({
+            refused = {
                 "--model": model is not None, "--rig": asked.has_rig, "--resize": asked.resize, "--roi": asked.roi,
-                "--tile": tile, "--baseline": baseline_mm is not None, "--backend": backend != "auto",
-                "--precision": variant, "--strip": strip is not None, "--max-disparity": max_disparity != MAX_DISPARITY,
                 "--rectify": rectify != "after", "--denoise": denoise is not None,
-            })  # fmt: skip
+            }  # fmt: skip
+            if used := [flag for flag, is_used in refused.items() if is_used]:
+                raise DiffssrError(f"--raw records untouched pairs. Leave out {' and '.join(used)}.")
+            idle = {  # which a release took beside --raw
+                "--baseline": baseline_mm is not None, "--backend": backend != "auto", "--precision": variant,
+                "--strip": strip is not None, "--max-disparity": max_disparity != MAX_DISPARITY,
+            }  # fmt: skip
+            for flag in filter(idle.get, idle):
+                log.warning("%s changes nothing with --raw.", flag)
+            baseline_mm = None
         if given and denoise is not None:
             raise DiffssrError("A Runner that is already open has its own noise level. Set `denoise` when opening it.")
         if isinstance(given, FramedRunner):
@@ -139,11 +146,6 @@ def open_stream(
         stream.run(first, rectifier, None if raw else open_runner)
         failing.pop_all()
     return stream
-
-
-def _refuse_with_raw(flags: dict[str, object]) -> None:
-    if used := [flag for flag, is_used in flags.items() if is_used]:
-        raise DiffssrError(f"--raw records untouched pairs. Leave out {' and '.join(used)}.")
 
 
 def _combined(asked: Rectifier, other: Rectifier) -> Rectifier:

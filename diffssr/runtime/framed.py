@@ -48,8 +48,8 @@ class _UsersRunner(Runner):
         return self._inner(pair)
 
     def start(self, pair: StereoPair) -> Callable[[], StereoPair]:
-        # Its class's: a wrapper that forwards attributes would give its inner runner's, and so be bypassed.
-        return self._inner.start(pair) if hasattr(type(self._inner), "start") else super().start(pair)
+        # Another class's `start` may mean something else, or be forwarded to a runner that it wraps.
+        return self._inner.start(pair) if Runner in type(self._inner).__mro__ else super().start(pair)
 
     def close(self) -> None:
         self._inner.close()

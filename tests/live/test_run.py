@@ -213,6 +213,8 @@ def test_a_flag_that_changes_nothing_is_named(usb, cli, drawn):
     flags, usual = ["--tile", "--timeout=5", "--strip=2", "--backend=pytorch"], ["-m", "bicubic-x2", "--frames", 1]
     result = cli("stream", drawn, *usual, *flags)
     assert result.code == 0 and all(f"{flag.partition('=')[0]} changes nothing" in result.err for flag in flags)
+    result = cli("stream", drawn, "--raw", "--frames", 1, "--tile", "--backend=pytorch", "--baseline=60")
+    assert result.code == 0 and result.err.count("changes nothing") == 3
     assert "changes nothing" not in cli("stream", drawn, *usual).err + cli("stream", "usb", *usual, "--timeout=5").err
 
 
