@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import PathLike, existing_file, sha256
+from diffssr.core.files import PathLike, existing_file
 from diffssr.formats import shipped
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.engine import EngineInfo
@@ -151,11 +151,3 @@ def spec_of(artifact: PathLike) -> GraphSpec:
     if kind is Kind.BUNDLE:
         return read_bundle(artifact).spec
     return EngineInfo.load(Path(artifact)).graph if kind is Kind.ENGINE else read_graph_spec(artifact)
-
-
-def identity(model: PathLike) -> str:
-    """Changes whenever the model does."""
-    kind = kind_of(model)
-    if kind is Kind.BICUBIC or not (path := shipped.checkpoints().get(str(model), Path(model))).exists():
-        return str(model)
-    return repr(read_bundle(path).hashes) if kind is Kind.BUNDLE else sha256(path)

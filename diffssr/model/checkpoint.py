@@ -145,8 +145,9 @@ def _filled(config: Config, state: dict[str, Tensor]) -> Network:
 
 
 def _fingerprint(network: Network) -> str:
-    """Of the weights alone, so that it survives a change of file format."""
-    digest = hashlib.sha256()
+    """Of the weights, so that it survives a change of file format, and of a bound that changes what they compute."""
+    bound = getattr(network.config, "max_disparity", None)
+    digest = hashlib.sha256(b"" if bound is None else str(bound).encode())
     for _, tensor in sorted(network.state_dict().items()):
         digest.update(tensor.numpy().tobytes())
     return digest.hexdigest()

@@ -161,7 +161,7 @@ def test_a_noise_level_is_baked_in(cli, tmp_path):
 
 def test_stereo_attention_has_rank_4(graph):
     structure = Structure(onnx.load(graph))
-    assert [len(structure.shapes[attention.scores[0]]) for attention in structure.attentions()] == [4, 4]
+    assert [len(structure.shapes[attention.scores[0]]) for attention in structure.attentions()] == [4, 4, 4]
 
 
 def test_an_impossible_size_is_refused_with_one_that_fits():

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 from diffssr import DiffssrError
 from diffssr.formats.graph import read_graph_spec
 from diffssr.model import checkpoint
+from diffssr.model.compact import CompactConfig
 from diffssr.model.paper import PaperConfig
+from diffssr.model.weights import original_weights
 from tests.support import equations
-from tests.support.making import files_in
+from tests.support.making import files_in, save_active_network
 
 
 @pytest.fixture
@@ -44,6 +47,14 @@ def test_an_assumed_strip_is_announced_and_recorded(cli, authors_file, tmp_path)
     origins = [read_graph_spec(tmp_path / name).origin for name in ("a.onnx", "b.onnx")]
     assert [(origin.strip, origin.strip_assumed) for origin in origins] == [(4, True), (5, False)]
     assert cli("verify", tmp_path / "b.onnx", "--against", authors_file).code == 0
+
+
+def test_a_graph_of_unbounded_attention_is_not_compared_with_the_same_weights_bounded(tmp_path):
+    config = CompactConfig(2, channels=8)
+    origin = checkpoint.load(save_active_network(tmp_path / "net.safetensors", config)).origin
+    assert original_weights(origin)
+    save_active_network(tmp_path / "net.safetensors", replace(config, max_disparity=128))
+    assert original_weights(origin) is None
 
 
 class Touch:

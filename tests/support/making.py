@@ -31,7 +31,7 @@ def active_network(config, seed=0):
     torch.manual_seed(seed)
     network = create(config).eval().requires_grad_(False)
     for name, parameter in network.named_parameters():
-        if any(word in name for word in ("beta", "gamma", "table")):
+        if any(word in name for word in ("beta", "gamma", "table", "noise")):
             parameter.normal_(std=0.5)
         elif "norm" in name:
             parameter += 0.1 * torch.randn_like(parameter)
