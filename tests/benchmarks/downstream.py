@@ -20,10 +20,10 @@ from diffssr.data.footage import Footage
 from tests.benchmarks.downstream_camera import SHEET, TAGS, SimulatedCamera, tag_sheet
 
 CROP, BORDER = Size(640, 256), 16  # of each scene, in output pixels
-TAG_SIDES, READ = range(10, 23), 0.9
+TAG_SIDES, READ = range(7, 20), 0.9
 BOARD = (6, 7)
-FAINT = 4  # levels of fine detail, as a root mean square
-MASKS = list(product((1, 1.5, 2.5), (0.5, 1, 2, 4)))  # an unsharp mask's sigma in output pixels, and its amount
+FAINT = 2  # levels of fine detail, as a root mean square
+MASKS = list(product((1, 1.5, 2.5), (1, 2, 4, 8)))  # an unsharp mask's sigma in output pixels, and its amount
 
 
 def original(rig):
