@@ -73,7 +73,7 @@ def traffic(compiled):
 @pytest.mark.parametrize("name", ["cam-x2", "hq-x4"])
 def test_pinning_compiles_to_the_plan_that_the_exporter_gives_today(name, tmp_path):
     size = Size(94, 30)
-    graphs = pinned(shipped.graph(name), size), exported(checkpoint.load(name), size)
+    graphs = pinned(shipped.graph(name), size), exported(checkpoint.load(name), size, noise_input=True)
     pin, static = (plan(graph, tmp_path / "graph.onnx") for graph in graphs)
     assert (len(pin.kernels), pin.count("mha")) == (len(static.kernels), len(Structure(graphs[0][0]).attentions()))
     assert traffic(pin) == pytest.approx(traffic(static), rel=0.01)

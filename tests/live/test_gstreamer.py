@@ -159,7 +159,9 @@ def test_rtsp_reconnects_and_keeps_its_password(caplog):
     assert "Reconnecting" in caplog.text and "hunter2" not in caplog.text + str(error.value)
 
 
-def test_the_device_install_leaves_the_systems_opencv_and_numpy_alone():
-    program = "import cv2, numpy; print(cv2.__file__, numpy.__file__)"
-    paths = subprocess.run([PYTHON, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert all(path.startswith("/usr/") for path in paths)
+def test_the_device_install_keeps_the_systems_opencv_and_a_numpy_that_suits_it():
+    program = (
+        "import cv2, numpy; print(cv2.__file__, numpy.__version__.partition('.')[0], cv2.add(numpy.ones(5), 1).sum())"
+    )
+    ours, systems = (subprocess.check_output([python, "-c", program]) for python in (PYTHON, "/usr/bin/python3"))
+    assert ours == systems and ours.startswith(b"/usr/")
