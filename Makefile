@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/diffssr demo --output demo
 
 test: .venv/installed .venv-device/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

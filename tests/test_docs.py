@@ -28,7 +28,6 @@ def demo(tmp_path_factory):
     return folder
 
 
-@pytest.mark.xdist_group("docs")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
 def test_every_sh_block_runs(page, demo, tmp_path):
     shutil.copytree(demo, tmp_path / "demo")
