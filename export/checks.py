@@ -30,7 +30,7 @@ from diffssr.model.network import Network
 PROBE_PIXELS, MAX_PROBES, PROBE_DISPARITY = 10_000, 6, 6
 FLOAT_ERROR = 1e-3  # a quarter of a level; a uint8 output may be off by one
 # About a minute on two cores. Rounding every tensor takes three times as long, and `verify` does it at any size.
-MOST_FLOP, MOST_ROUNDED_FLOP = 6e12, 1e12
+MOST_FLOP, MOST_ROUNDED_FLOP = 3e12, 1e12
 SIZE_STEP = 64  # a smaller size keeps its remainders by this, and so its padding
 # What TensorRT 10.3 lacks at opset 19, and what depends on values or on a shape that is still open.
 UNSUPPORTED = {

@@ -48,7 +48,7 @@ def run_with_peaks(
         some = add(last.producer() or graph[0], "Gather", [q, index], axis=-2)
         scores = add(some, "MatMul", [some.outputs[0], k])
         measure(attention.scores[0], scores, scores.outputs[0])
-    session = open_session(ir.to_proto(probe), in_order=True, frugal=True)
+    session = open_session(ir.to_proto(probe), in_order=True)
     runs = [session.run(None, feed) for feed in feeds]
     figures = np.array([run[1:] for run in runs], np.float64).reshape(len(runs), -1, 3)
     sizes = np.where(np.isnan(figures[..., 2]), np.nan, np.abs(figures[..., :2]).max(-1)).max(0)
