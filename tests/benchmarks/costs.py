@@ -28,7 +28,7 @@ ROWS = {
     "hq-x2": [("640x360", ""), ("640x360", PLAIN)],
     "hq-x4": [("640x360", "")],
     "nafssr-t-x4": [("160x96", ""), ("160x96", PLAIN)],
-    "paper-x4": [("320x96", ""), ("320x96", PLAIN)],
+    "paper-x4": [("320x96", "")],
 }
 HEAD = "Graph", "Size", "Kernels", "Fused attention", "Traffic, GB", "Activations, MB", "GFLOP", "Roofline bound, ms"
 
