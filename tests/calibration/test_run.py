@@ -49,7 +49,7 @@ def test_qdq_stands_where_tensorrt_fuses_it(int8):
 
 def test_scales_stay_positive_for_dead_channels(graph):
     model, _ = read_graph(graph)
-    layer = list(qdq.layers(Structure(model)).values())[2]
+    layer = next(layer for layer in qdq.layers(Structure(model)).values() if layer.residual)
     conv = next(node for node in model.graph.node if node.name == layer.name)
     weight = next(tensor for tensor in model.graph.initializer if tensor.name == conv.input[1])
     weight.raw_data = bytes(len(weight.raw_data))
@@ -87,7 +87,9 @@ def test_the_methods_clip_no_wider_than_the_peak(graph, drawn):
 @pytest.mark.parametrize("others", [0, 19])
 def test_a_layer_that_costs_one_scene_stays_in_fp16(graph, others):
     model, spec = read_graph(graph)
-    layers = list(qdq.layers(Structure(model)).values())[1:6:2]
+    layers = [
+        layer for name, layer in qdq.layers(Structure(model)).items() if name.startswith("stages") and ".conv/" in name
+    ][:3]
     ((lr, hr),) = scored_crops(making.drawn_pair(0), spec.size, 2, 1)
     found = ranges.measure(model, [layer.input for layer in layers], [{"stereo": lr.stacked()}], "minmax")
     found[layers[1].input] /= 20
