@@ -15,6 +15,7 @@ def test_a_covered_lens_costs_by_how_far_it_moves_the_other_view():
         replace(RECIPES["cam"], match_weight=0, covered_weight=6, charbonnier=1e-9),
     )
     lr, hr, flow = torch.rand(4, 3, 8, 16), torch.rand(4, 3, 16, 32), torch.zeros(2, 8, 16, 2)
+    lr[3] = 0  # the covered lens
     plain, covered = (
         TrainingLoss(network, recipe)(lr, hr, flow, torch.tensor([False, c]), torch.zeros(4)) for c in (False, True)
     )
