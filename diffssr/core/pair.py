@@ -1,9 +1,9 @@
-"""Stereo pairs in memory. Pixels are uint8 RGB everywhere."""
+"""Stereo pairs in memory. Pixels are uint8: RGB, or one channel of grey."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cv2
@@ -35,52 +35,83 @@ class Size(NamedTuple):
         return found
 
 
-@dataclass(frozen=True, eq=False)
 class StereoPair:
-    """Two views of one size, each held as uint8 [H, W, 3] in RGB order.
+    """Two views of one size. `left` and `right` are uint8 [H, W, 3] in RGB order.
+
+    A grey pair is held as one channel, and is expanded only when `left` or `right` is read. `views` expands nothing.
 
     Args:
-        left: A uint8 array: [H, W, 3] RGB, or grey as [H, W] or [H, W, 1], which gets three equal channels.
+        left: A uint8 array: [H, W, 3] RGB, or grey as [H, W] or [H, W, 1].
         right: The same for the right eye.
     """
 
-    left: Pixels
-    right: Pixels
+    size: Size
+    channels: int  # 1 or 3
 
-    def __post_init__(self) -> None:
-        for eye in ("left", "right"):
-            object.__setattr__(self, eye, _rgb(getattr(self, eye), eye))
-        if self.left.shape != self.right.shape:
+    def __init__(self, left: Pixels, right: Pixels) -> None:
+        left, right = _checked(left, "left"), _checked(right, "right")
+        self.size = Size(left.shape[1], left.shape[0])
+        if left.shape[:2] != right.shape[:2]:
             raise DiffssrError(
-                f"The left view is {self.size} and the right is {self.right.shape[1]}x{self.right.shape[0]}. "
+                f"The left view is {self.size} and the right is {right.shape[1]}x{right.shape[0]}. "
                 "Give two views of one size, from the same pair."
             )
+        self.channels = 1 if left.ndim == right.ndim == 2 else 3
+        self._views = (left, right) if self.channels == 1 else (_rgb(left), _rgb(right))
 
     @property
-    def size(self) -> Size:
-        return Size(self.left.shape[1], self.left.shape[0])
+    def left(self) -> Pixels:
+        return self._expanded()[0]
+
+    @property
+    def right(self) -> Pixels:
+        return self._expanded()[1]
+
+    @property
+    def views(self) -> tuple[Pixels, Pixels]:
+        """Left and right, each [H, W] if `channels` is 1, and otherwise [H, W, 3]."""
+        left, right = self._views
+        return (_grey(left), _grey(right)) if self.channels == 1 else (left, right)
 
     def stacked(self) -> Pixels:
-        """[2, H, W, 3], left first. `StereoPair(*stacked)` goes back."""
-        return np.stack([self.left, self.right])
+        """RGB [2, H, W, 3], left first. `StereoPair(*stacked)` goes back."""
+        return np.stack([_rgb(view) for view in self._views])
 
-    def is_grey(self) -> bool:
-        # A sparse look first, which settles nearly every colour picture.
-        views = (self.left[::16, ::16], self.left, self.right)
-        return not any(cv2.norm(view, _greyed(view), cv2.NORM_INF) for view in views)
-
-    def greyed(self) -> StereoPair:
-        return StereoPair(_greyed(self.left), _greyed(self.right))
+    def map(self, change: Callable[[Pixels], Any]) -> StereoPair:
+        """The pair with `change` applied to each of `views`."""
+        return StereoPair(*map(change, self.views))
 
     def crop(self, x: int, y: int, width: int, height: int) -> StereoPair:
-        return StereoPair(self.left[y : y + height, x : x + width], self.right[y : y + height, x : x + width])
+        return self.map(lambda view: view[y : y + height, x : x + width])
+
+    def is_grey(self) -> bool:
+        """Whether it has one channel, or three equal ones."""
+        if self.channels == 1:
+            return True
+        # A sparse look comes first, since it settles nearly every colour picture.
+        views = (self.left[::16, ::16], self.left, self.right)
+        return not any(cv2.norm(view, _rgb(_grey(view)), cv2.NORM_INF) for view in views)
+
+    def greyed(self) -> StereoPair:
+        """The pair's luma, as one channel."""
+        return self.map(_grey)
+
+    def _expanded(self) -> tuple[Pixels, Pixels]:
+        # The expansion replaces the grey arrays, so that what a caller draws on `left` is not lost.
+        left, right = self._views
+        self._views = _rgb(left), _rgb(right)
+        return self._views
 
 
-def _greyed(view: Pixels) -> Pixels:
-    return np.asarray(cv2.cvtColor(cv2.cvtColor(view, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB), np.uint8)
+def _grey(view: Pixels) -> Pixels:
+    return view if view.ndim == 2 else np.asarray(cv2.cvtColor(view, cv2.COLOR_RGB2GRAY), np.uint8)
 
 
-def _rgb(view: object, eye: str) -> Pixels:
+def _rgb(view: Pixels) -> Pixels:
+    return view if view.ndim == 3 else np.asarray(cv2.cvtColor(view, cv2.COLOR_GRAY2RGB), np.uint8)
+
+
+def _checked(view: object, eye: str) -> Pixels:
     if not isinstance(view, np.ndarray):
         found = "None, as from a read that failed" if view is None else f"a {type(view).__name__}"
         raise DiffssrError(f"The {eye} view is {found}. Give a numpy array of uint8 [height, width, 3] RGB.")
@@ -91,7 +122,7 @@ def _rgb(view: object, eye: str) -> Pixels:
     elif view.shape[2:] == (3,):
         return view
     elif view.ndim >= 2 and view.shape[2:] in ((), (1,)):
-        return np.asarray(cv2.cvtColor(view, cv2.COLOR_GRAY2RGB), np.uint8)
+        return view.reshape(view.shape[:2])
     else:
         remedy = "Give uint8 [height, width, 3] RGB, with the channels last and no alpha, or [height, width] grey."
     raise DiffssrError(f"The {eye} view is {view.dtype} {list(view.shape)}. {remedy}")
@@ -100,7 +131,7 @@ def _rgb(view: object, eye: str) -> Pixels:
 def fill(pair: StereoPair, size: Size) -> StereoPair:
     """Repeat a pair out to `size`. A repeat keeps the disparities, which a mirror would not."""
     rows, columns = np.arange(size.height) % pair.size.height, np.arange(size.width) % pair.size.width
-    return StereoPair(*pair.stacked()[:, rows][:, :, columns])
+    return pair.map(lambda view: view[rows][:, columns])
 
 
 def to_float(views: Pixels) -> Floats:

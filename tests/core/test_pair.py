@@ -14,6 +14,14 @@ def test_a_grey_view_gets_three_equal_channels(view):
     assert np.array_equal(pair.right[..., 2].ravel(), 255 - view.ravel())
 
 
+def test_a_grey_pair_stays_one_channel_and_keeps_what_is_drawn_on_it():
+    pair = StereoPair(GREY, GREY)
+    assert np.shares_memory(pair.crop(1, 1, 3, 2).views[0], GREY)
+    pair.left[0] = 200
+    assert pair.channels == 1 and pair.views[0][0].tolist() == [200] * 6 and np.array_equal(pair.views[1], GREY)
+    assert StereoPair(GREY, pair.right).views[0].shape == (4, 6, 3)
+
+
 def test_a_colour_view_is_not_copied():
     view = np.zeros((4, 6, 3), np.uint8)
     assert StereoPair(view, view).left is view
