@@ -54,8 +54,7 @@ class EngineInfo:
             raise DiffssrError(f"{engine} has no manifest. Copy {path.name} with it, or run `diffssr build` again.")
         text = existing_file(path, "a manifest", records.MAX_RECORD_BYTES).read_bytes()
         with records.parse("engine", text, path) as fields:
-            fields.update(graph=GraphSpec.from_fields(fields["graph"]), target=Target(**fields["target"]))
-            return records.checked(cls(**fields))
+            return records.convert(fields | {"graph": GraphSpec.from_fields(fields["graph"])}, cls)
 
 
 def manifest_path(engine: Path) -> Path:

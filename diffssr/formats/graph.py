@@ -73,9 +73,8 @@ class GraphSpec:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> GraphSpec:
-        parsed: dict[str, Any] = {"size": Size.of(fields["size"]), "origin": Origin(**fields["origin"])}
-        parsed["fp32"] = tuple(fields.get("fp32", ()))
-        spec = records.checked(cls(**fields | parsed))
+        parsed = {"size": Size.of(fields["size"]), "origin": records.convert(fields["origin"], Origin)}
+        spec = records.convert(fields | parsed, cls)
         if not 1 <= spec.scale <= MAX_SCALE or max(spec.size) > MAX_SIDE:
             raise ValueError("an impossible scale or size")
         return spec

@@ -46,7 +46,7 @@ def load(model: PathLike, strip: int | None = None) -> Checkpoint:
     if record:
         with records.parse("checkpoint", record, path) as fields:
             config = config_from(fields["config"])
-            history = records.checked(tuple(fields["history"]), tuple[dict[str, Any], ...], "history")
+            history = records.convert(fields["history"], tuple[dict[str, Any], ...])
     try:
         if config is None:
             config, state = _recognised(state)
@@ -90,8 +90,9 @@ def config_fields(config: Config) -> dict[str, Any]:
 
 
 def config_from(fields: dict[str, Any]) -> Config:
-    sizes: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items() if k != "family"}
-    return records.checked({kind.family: kind.config_type for kind in ARCHITECTURES}[fields["family"]](**sizes))
+    config_types = {architecture.family: architecture.config_type for architecture in ARCHITECTURES}
+    sizes = {name: value for name, value in fields.items() if name != "family"}
+    return records.convert(sizes, config_types[fields["family"]])
 
 
 def with_strip(config: Any, strip: int | None) -> Config:

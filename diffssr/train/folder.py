@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.pair import Size
 from diffssr.formats import records
 from diffssr.model.checkpoint import config_from, read_tensors
 from diffssr.model.network import Config
@@ -38,8 +37,8 @@ class EarlierRun:
         with records.parse("training-state", record, path) as stored:
             settings = stored["settings"]
             known = {field.name: settings[field.name] for field in fields(Recipe) if field.name in settings}
-            known |= {"patch": Size(*settings["patch"]), "source_scales": tuple(settings["source_scales"])}
-            step, recipe = records.checked(stored["step"], int, "step"), records.checked(Recipe(**known))
+            recipe = records.convert(known, Recipe)
+            step = records.convert(stored["step"], int)
             if not 0 <= step <= recipe.steps or not {"family", "init", "data"} <= settings.keys():
                 raise ValueError("its step or its settings are not a run's")
             return cls(step, settings, config_from(settings["config"]), recipe, tensors)

@@ -2,10 +2,11 @@
 
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
+import msgspec
 import pytest
 import safetensors.torch
 from hypothesis import given, settings
@@ -28,6 +29,10 @@ def stored(tmp_path):
     return Path(shutil.copytree(RELEASED, tmp_path / "stored"))
 
 
+def typed(record):
+    assert msgspec.convert(asdict(record), type(record)) == record
+
+
 def damaged_tensors(data, name, folder):
     tensors, record = checkpoint.read_tensors(RELEASED / name)
     record = data.draw(damage.edited_json(record)).decode(errors="replace")
@@ -41,7 +46,7 @@ def test_a_graphs_record(tmp_path, data):
     record = records.dump("graph", read_graph_spec(RELEASED / "bundle/fp16.onnx").fields())
     (tmp_path / "graph.onnx").write_bytes(b"\x08\x09" + data.draw(damage.edited_json(record)))
     with suppress(DiffssrError):
-        records.checked(read_graph_spec(tmp_path / "graph.onnx"))
+        typed(read_graph_spec(tmp_path / "graph.onnx"))
 
 
 @settings(max_examples=200)
@@ -49,7 +54,7 @@ def test_a_graphs_record(tmp_path, data):
 def test_an_engines_manifest(stored, text):
     (stored / "tiny.engine.json").write_bytes(text)
     with suppress(DiffssrError):
-        records.checked(EngineInfo.load(stored / "tiny.engine"))
+        typed(EngineInfo.load(stored / "tiny.engine"))
 
 
 @settings(max_examples=200)
@@ -57,7 +62,7 @@ def test_an_engines_manifest(stored, text):
 def test_a_bundles_manifest(stored, text):
     (stored / "bundle/manifest.json").write_bytes(text)
     with suppress(DiffssrError):
-        records.checked(read_bundle(stored / "bundle"))
+        typed(read_bundle(stored / "bundle").spec)
 
 
 @settings(max_examples=100)
@@ -65,8 +70,8 @@ def test_a_bundles_manifest(stored, text):
 def test_a_checkpoints_record(stored, data):
     with suppress(DiffssrError):
         loaded = checkpoint.load(damaged_tensors(data, "run/model.safetensors", stored))
-        records.checked(loaded.network.config)
-        records.checked(loaded.history, tuple[dict, ...])
+        typed(loaded.network.config)
+        assert all(isinstance(run, dict) for run in loaded.history)
 
 
 @settings(max_examples=30)
@@ -90,9 +95,9 @@ class Part:
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"count": True}, {"count": 1.0}, {"count": 10**30}, {"share": "1"}, {"kind": "c"}, {"names": ("x", 1)}]
+    "wrong", [{"count": True}, {"count": 1.0}, {"cuont": 1}, {"share": "1"}, {"kind": "c"}, {"names": ("x", 1)}]
 )
 def test_a_field_of_the_wrong_type_is_named(wrong):
-    with pytest.raises(DiffssrError, match=f"damaged graph record.*{next(iter(wrong))} is"):  # noqa: SIM117
-        with records.parse("graph", records.dump("graph", {}), Path("x")):
-            records.checked({"good": Part(), "bad": Part(**wrong)}, dict[str, Part])
+    with pytest.raises(DiffssrError, match=f"damaged graph record.*{next(iter(wrong))}"):  # noqa: SIM117
+        with records.parse("graph", records.dump("graph", wrong), Path("x")) as fields:
+            records.convert(fields, Part)

@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 SIZES = {1: (16, 8), 2: (48, 32)}
 
 
-@pytest.fixture(params=range(1, max(records.VERSIONS.values()) + 1))
+@pytest.fixture(params=SIZES)
 def folder(request):
     return HERE / str(request.param)
 
@@ -48,7 +48,7 @@ def test_the_training_state_still_resumes(cli, folder, tmp_path):
     assert "from step 2" in result.err and checkpoint.load(run / "model.safetensors").history[-1]["steps_done"] == 4
 
 
-@pytest.mark.parametrize("kind", records.VERSIONS)
+@pytest.mark.parametrize("kind", ["checkpoint", "training-state", "graph", "engine", "bundle"])
 def test_a_newer_format_is_refused_by_name(kind):
     newer = json.dumps(json.loads(records.dump(kind, {})) | {"version": 99})
     with pytest.raises(diffssr.DiffssrError, match=f"{kind} format 99.*Upgrade"), records.parse(kind, newer, Path("x")):
