@@ -11,6 +11,7 @@ from diffssr.calibration.ranges import Method
 from diffssr.calibration.selection import Selection
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
+from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
 from diffssr.formats.artifacts import Kind, kind_of
 from diffssr.graphs.structure import read_graph, write_graph
@@ -31,6 +32,7 @@ def calibrate_onnx(
     method: Method = "percentile",
     rig: RigFiles = (),
     topics: tuple[str, str] | None = None,
+    capture: Capture | None = None,
 ) -> Selection:
     """Write an INT8 version of an FP16 graph. The result says which layers went to INT8, and what each one costs.
 
@@ -41,12 +43,13 @@ def calibrate_onnx(
         method: How each tensor's range is chosen: `minmax`, `percentile` or `entropy`.
         rig: The rig of `data`, whose raw frames the network then sees as it will in a stream.
         topics: A bag's left and right image topics, if it has several.
+        capture: How `data` is read: the layout of its views, and how its eyes pair.
     """
     if kind_of(graph) is not Kind.GRAPH:
         raise DiffssrError(
             f"{graph} is not a graph that diffssr wrote. Run `diffssr export` first, or `diffssr deploy --int8`."
         )
-    footage = Footage(data, rig, topics=topics)
+    footage = Footage(data, rig, capture=capture, topics=topics)
     refuse_overwrite(output, graph, *footage.paths())
     _, spec = source = read_graph(graph)
     if spec.precision != "fp16" or not spec.fused:

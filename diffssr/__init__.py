@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from diffssr.calibration.run import calibrate_onnx
     from diffssr.core.pair import StereoPair
     from diffssr.core.runner import Runner
+    from diffssr.data.capture import Capture
     from diffssr.data.images import read_pair
     from diffssr.deploy.cost import inspect_graph
     from diffssr.deploy.run import deploy_bundle
@@ -27,14 +28,13 @@ if TYPE_CHECKING:
     from diffssr.formats.artifacts import Foreign
     from diffssr.live.frame import Frame
     from diffssr.live.run import calibrate_rig, open_stream, run_stream
-    from diffssr.live.settings import Capture
     from diffssr.rig.rectifier import Rectifier
     from diffssr.runtime.load import load_runner
     from diffssr.train.run import train_model
     from diffssr.upscale import upscale_files
 
 _MODULES = {
-    "Capture": "live.settings",
+    "Capture": "data.capture",
     "Foreign": "formats.artifacts",
     "Frame": "live.frame",
     "Rectifier": "rig.rectifier",

@@ -19,6 +19,7 @@ from diffssr.core.pair import Pixels, Size, StereoPair
 from diffssr.core.progress import progress
 from diffssr.core.runner import Runner
 from diffssr.data import images
+from diffssr.data.capture import Capture
 from diffssr.data.eyes import EyeCheck
 from diffssr.data.folders import find_pairs, image_files, unread
 from diffssr.data.images import Picture
@@ -28,7 +29,6 @@ from diffssr.data.video import VIDEO_SUFFIXES
 from diffssr.formats.artifacts import Model
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.live.run import check_outputs, open_stream, run_stream
-from diffssr.live.settings import Capture
 from diffssr.live.stream import Stream
 from diffssr.model.weights import identity
 from diffssr.rig import camera_info

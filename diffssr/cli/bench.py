@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 import diffssr
-from diffssr.cli import network as n
+from diffssr.cli import groups as g
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
 from diffssr.formats.shipped import DEFAULT_MODEL
@@ -28,15 +28,13 @@ def command(
         bool | None, o.flag("--unfused/--no-unfused", "The fallback graph. By default not for an .onnx.", ROWS)
     ] = None,
     strip: o.Strip = None,
-    net_layout: n.NetLayout = None,
-    net_scale: n.NetScale = None,
-    net_multiple: n.NetMultiple = None,
-    net_range: n.NetRange = None,
+    *,
+    network: g.NetworkOptions,
     as_json: o.Json = False,
 ) -> None:
     """Measure the latency and throughput of every backend that is here, side by side."""
     result = diffssr.benchmark(
-        n.wrapped(model, net_layout, net_scale, net_multiple, net_range),
+        network.wrap(model),
         size=size, runs=runs, seconds=seconds, compile=compile, strip=strip, unfused=unfused, plain=plain,
     )  # fmt: skip
     head = (f"at {result.size}", "backend", "runs", "pairs/s", "p50 ms", "p99 ms", "p50, no copies", "p99, no copies")

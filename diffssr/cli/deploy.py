@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import diffssr
-from diffssr.cli import network as n
+from diffssr.cli import groups as g
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, parity_lines
 from diffssr.formats.shipped import DEFAULT_MODEL
@@ -25,21 +25,18 @@ def command(
         bool | None, o.flag("--unfused/--no-unfused", "Add the fallback graph. By default small networks get it.")
     ] = None,
     triton: Annotated[Path | None, o.option("DIR", "Also write a Triton model repository here.")] = None,
-    topics: o.Topics = None,
+    reading: g.InputOptions,
     rig: o.Rig = None,
     roi: o.Roi = None,
     denoise: o.Denoise = None,
     strip: o.Strip = None,
-    net_layout: n.NetLayout = None,
-    net_scale: n.NetScale = None,
-    net_multiple: n.NetMultiple = None,
-    net_range: n.NetRange = None,
+    network: g.NetworkOptions,
     as_json: o.Json = False,
 ) -> None:
     """Export, calibrate, build where possible, verify and report, into a bundle for a device."""
     result = diffssr.deploy_bundle(
-        n.wrapped(model, net_layout, net_scale, net_multiple, net_range), size=size, output=output, int8=int8,
+        network.wrap(model), size=size, output=output, int8=int8,
         data=data, method=method, strip=strip, rig=rig or (), sm=sm, unfused=unfused, roi=roi, denoise=denoise,
-        topics=topics, triton=triton,
+        triton=triton, **reading.arguments(),
     )  # fmt: skip
     emit(as_json, result, *parity_lines(result.checks), *result.warnings, f"Wrote {output}; see its report.html.")

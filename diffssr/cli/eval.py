@@ -6,11 +6,10 @@ from typing import Annotated
 from typer import Argument
 
 import diffssr
-from diffssr.cli import network as n
+from diffssr.cli import groups as g
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
 from diffssr.formats.shipped import DEFAULT_MODEL
-from diffssr.runtime.tiling import MAX_DISPARITY
 
 EXAMPLE = "diffssr eval Middlebury --model rt-x2"
 
@@ -25,27 +24,20 @@ def command(
     ] = True,
     disparity: Annotated[bool, o.flag("--disparity", "Measure a stereo matcher's error.")] = False,
     damage: Annotated[bool, o.flag("--damage", "Score on a fixed set of a camera's degradations.")] = False,
-    topics: o.Topics = None,
+    *,
+    reading: g.InputOptions,
     rig: o.Rig = None,
     rectify: o.Rectify = "after",
-    max_disparity: o.MaxDisparity = MAX_DISPARITY,
-    backend: o.Backend = "auto",
-    variant: o.Variant = None,
-    denoise: o.Denoise = None,
-    strip: o.Strip = None,
-    net_layout: n.NetLayout = None,
-    net_scale: n.NetScale = None,
-    net_multiple: n.NetMultiple = None,
-    net_range: n.NetRange = None,
+    running: g.RunOptions,
+    network: g.NetworkOptions,
     as_json: o.Json = False,
 ) -> None:
     """Score a model by the benchmarks' protocol. With a rig the pairs are raw, and the whole path is scored."""
-    with diffssr.load_runner(
-        n.wrapped(model, net_layout, net_scale, net_multiple, net_range), backend=backend, variant=variant, strip=strip,
-        max_disparity=max_disparity, rig=rig or (), rectify=rectify, denoise=denoise,
-    ) as runner:  # fmt: skip
+    with diffssr.load_runner(network.wrap(model), rig=rig or (), rectify=rectify, **vars(running)) as runner:
         gain = stereo_gain and runner.backend != "bicubic"
-        scores = diffssr.evaluate(runner, dataset, stereo_gain=gain, disparity=disparity, damage=damage, topics=topics)
+        scores = diffssr.evaluate(
+            runner, dataset, stereo_gain=gain, disparity=disparity, damage=damage, topics=reading.topics
+        )
     result = {"model": model, "backend": scores.backend, **scores.mean, "scenes": scores.scenes}
     emit(
         as_json,

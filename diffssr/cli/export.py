@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import Annotated, Literal
 
 import diffssr
-from diffssr.cli import network as n
+from diffssr.cli import groups as g
 from diffssr.cli import options as o
 from diffssr.cli.output import emit
 
@@ -23,15 +23,13 @@ def command(
     untrained: Annotated[bool, o.flag("--untrained", "A preset with random weights, for sizing.", o.MODEL)] = False,
     denoise: Annotated[float | None, o.option("SIGMA", "The noise level to bake in. By default 2.", o.MODEL)] = None,
     strip: o.Strip = None,
-    net_layout: n.NetLayout = None,
-    net_scale: n.NetScale = None,
-    net_multiple: n.NetMultiple = None,
-    net_range: n.NetRange = None,
+    *,
+    network: g.NetworkOptions,
     as_json: o.Json = False,
 ) -> None:
     """Trace a network, or wrap another tool's .onnx, into a static, simplified and checked graph."""
     spec = diffssr.export_onnx(
-        n.wrapped(model, net_layout, net_scale, net_multiple, net_range), size, output, precision=precision, io=io,
+        network.wrap(model), size, output, precision=precision, io=io,
         strip=strip, fused=not unfused, untrained=untrained, grids=grids, denoise=denoise,
     )  # fmt: skip
     level = "" if spec.denoise is None else f", for noise of {spec.denoise:g} levels"

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 import diffssr
-from diffssr.cli import network as n
+from diffssr.cli import groups as g
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
 
@@ -23,14 +23,12 @@ def command(
     kernels: Annotated[bool, o.flag("--kernels", "List every kernel with its traffic.")] = False,
     variant: o.Variant = None,
     strip: o.Strip = None,
-    net_layout: n.NetLayout = None,
-    net_scale: n.NetScale = None,
-    net_multiple: n.NetMultiple = None,
-    net_range: n.NetRange = None,
+    *,
+    network: g.NetworkOptions,
     as_json: o.Json = False,
 ) -> None:
     """Show what a model costs once compiled. Needs no GPU."""
-    model = n.wrapped(graph, net_layout, net_scale, net_multiple, net_range)
+    model = network.wrap(graph)
     cost = diffssr.inspect_graph(model, variant=variant or "fp16", size=size, fps=fps, strip=strip)
     figures = {
         "memory traffic, MB": cost.traffic_mb,

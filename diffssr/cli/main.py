@@ -30,6 +30,7 @@ from diffssr.cli import (
     upscale,
     verify,
 )
+from diffssr.cli.groups import with_groups
 from diffssr.cli.help import Command, Commands
 from diffssr.core.errors import DiffssrError, redacted
 
@@ -55,7 +56,8 @@ COMMANDS = (
 app = typer.Typer(cls=Commands, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in COMMANDS:
     parser = ros.RosCommand if module is ros else Command
-    app.command(module.__name__.rpartition(".")[2], cls=parser, epilog=getattr(module, "EXAMPLE", ""))(module.command)
+    register = app.command(module.__name__.rpartition(".")[2], cls=parser, epilog=getattr(module, "EXAMPLE", ""))
+    register(with_groups(module.command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import Annotated
 
 import diffssr
+from diffssr.cli import groups as g
 from diffssr.cli import options as o
 from diffssr.cli.output import emit
 
@@ -18,34 +19,13 @@ def command(
     square: Annotated[float, o.option("MM", "The side of one square.", BOARD)],
     output: o.Output,
     views: Annotated[int, o.option("N", "Stop after this many distinct poses of it.", BOARD)] = 25,
-    top_bottom: o.TopBottom = False,
-    swap: o.Swap = False,
-    topics: o.Topics = None,
-    capture_size: o.CaptureSize = None,
-    fps: o.Fps = None,
-    sensor_mode: o.SensorMode = None,
-    flip: o.Flip = 0,
-    exposure: o.Exposure = None,
-    gain: o.Gain = None,
-    max_skew: o.MaxSkew = None,
-    timeout: o.Timeout = 20,
+    reading: g.InputOptions,
+    camera: g.CameraOptions,
     as_json: o.Json = False,
 ) -> None:
     """Make a rig file from a checkerboard."""
-    capture = diffssr.Capture(
-        size=capture_size,
-        fps=fps,
-        sensor_mode=sensor_mode,
-        flip=flip,
-        exposure_ms=exposure,
-        gain=gain,
-        top_bottom=top_bottom,
-        swap=swap,
-        max_skew_ms=max_skew,
-        timeout=timeout,
-    )
     result = diffssr.calibrate_rig(
-        source, right, board=board, square_mm=square, output=output, views=views, capture=capture, topics=topics
+        source, right, board=board, square_mm=square, output=output, views=views, **reading.arguments(camera)
     )
     fit = f"{result.reprojection_error:.2f} px over {result.views} poses"
     emit(as_json, result, f"Wrote {output}: a baseline of {result.baseline_mm:.1f} mm, fitted to {fit}.")

@@ -7,28 +7,19 @@ from typing import Annotated, Any
 
 from typer import Argument, Context
 
-import diffssr
-from diffssr.cli import network as n
+from diffssr.cli import groups as g
 from diffssr.cli import options as o
 from diffssr.cli import stream as s
 from diffssr.cli.help import Command
 from diffssr.cli.output import emit
-from diffssr.runtime.tiling import MAX_DISPARITY
 
 log = logging.getLogger(__name__)
 
 EXAMPLE = "diffssr ros --ros-args -r left/image_raw:=/cam0/image_raw -r right/image_raw:=/cam1/image_raw"
 
 Source = Annotated[str | None, Argument(metavar="[SOURCE]", help=f"In place of topics: {o.SOURCE_HELP}")]
-Topics = Annotated[
-    tuple[str, str] | None,
-    o.option("LEFT RIGHT", "The image topics, or one twice if it holds both views. By default */image_raw.", o.INPUT),
-]
-Timeout = Annotated[
-    float | None, o.option("S", "Give up after this long without a pair. By default 20, and never for topics.", o.INPUT)
-]
-FrameId = Annotated[str | None, o.option("NAME", "Both eyes' frame_id. By default that of their topics.", s.OUTPUT)]
-Rgb = Annotated[bool, o.flag("--rgb", "Publish rgb8 for a mono camera too, as Isaac ROS wants.", s.OUTPUT)]
+FrameId = Annotated[str | None, o.option("NAME", "Both eyes' frame_id. By default that of their topics.", o.OUTPUT)]
+Rgb = Annotated[bool, o.flag("--rgb", "Publish rgb8 for a mono camera too, as Isaac ROS wants.", o.OUTPUT)]
 
 
 class RosCommand(Command):
@@ -83,37 +74,15 @@ def command(
     right: o.Right = None,
     frame_id: FrameId = None,
     rgb: Rgb = False,
-    preview: s.Preview = False,
-    preview_at: s.PreviewAt = None,
-    frames: s.Frames = None,
-    rig: o.Rig = None,
-    baseline: o.Baseline = None,
-    rectify: o.Rectify = "after",
-    roi: o.Roi = None,
-    resize: s.Resize = None,
-    topics: Topics = None,
-    top_bottom: o.TopBottom = False,
-    swap: o.Swap = False,
-    timeout: Timeout = None,
-    capture_size: o.CaptureSize = None,
-    fps: o.Fps = None,
-    sensor_mode: o.SensorMode = None,
-    flip: o.Flip = 0,
-    exposure: o.Exposure = None,
-    gain: o.Gain = None,
-    white_balance: s.Balance = None,
-    max_skew: o.MaxSkew = None,
+    *,
+    frames: o.Frames = None,
+    geometry: g.RigOptions,
+    reading: g.InputOptions,
+    camera: g.CameraOptions,
     model: s.StreamModel = None,
-    denoise: o.Denoise = None,
-    backend: o.Backend = "auto",
-    variant: o.Variant = None,
-    tile: s.Tile = False,
-    max_disparity: o.MaxDisparity = MAX_DISPARITY,
-    strip: o.Strip = None,
-    net_layout: n.NetLayout = None,
-    net_scale: n.NetScale = None,
-    net_multiple: n.NetMultiple = None,
-    net_range: n.NetRange = None,
+    running: g.RunOptions,
+    live: g.LiveOptions,
+    network: g.NetworkOptions,
     as_json: o.Json = False,
 ) -> None:
     """Run a ROS 2 node that publishes upscaled, rectified pairs.
@@ -122,15 +91,9 @@ def command(
     """
     from diffssr.live.ros_node import run_node
 
-    capture = diffssr.Capture(
-        size=capture_size, fps=fps, sensor_mode=sensor_mode, flip=flip, exposure_ms=exposure, gain=gain,
-        white_balance=white_balance, top_bottom=top_bottom, swap=swap, max_skew_ms=max_skew,
-    )  # fmt: skip
-    network = n.wrapped(model, net_layout, net_scale, net_multiple, net_range)
+    options = reading.arguments(camera) | live.arguments() | vars(geometry) | vars(running)
     summary = run_node(
-        ctx.obj, source, right, topics=topics, capture=capture, timeout=timeout, rig=rig or (), baseline_mm=baseline,
-        frames=frames, frame_id=frame_id, rgb=rgb, model=network, resize=resize, tile=tile, backend=backend,
-        variant=variant, strip=strip, max_disparity=max_disparity, roi=roi, rectify=rectify, denoise=denoise,
-        preview=preview_at or (s.PREVIEW if preview else None),
+        ctx.obj, source, right, model=network.wrap(model), timeout=camera.timeout, frames=frames, frame_id=frame_id,
+        rgb=rgb, **options,
     )  # fmt: skip
     emit(as_json, summary, f"{summary.frames} pairs with {summary.backend}: {summary.line()}.")

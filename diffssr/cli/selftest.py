@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit
 
 import diffssr
-from diffssr.cli import network as n
+from diffssr.cli import groups as g
 from diffssr.cli import options as o
 from diffssr.cli.output import emit, table
 from diffssr.formats.shipped import DEFAULT_MODEL
@@ -23,15 +23,12 @@ def command(
     size: o.Size = "640x360",
     data: o.Data = None,
     seconds: o.Seconds = 10,
-    net_layout: n.NetLayout = None,
-    net_scale: n.NetScale = None,
-    net_multiple: n.NetMultiple = None,
-    net_range: n.NetRange = None,
+    *,
+    network: g.NetworkOptions,
     as_json: o.Json = False,
 ) -> None:
     """Build, check and time every precision on this GPU, into one JSON file that you can send us."""
-    network = n.wrapped(model, net_layout, net_scale, net_multiple, net_range)
-    steps = diffssr.check_hardware(network, output=output, size=size, data=data, seconds=seconds)
+    steps = diffssr.check_hardware(network.wrap(model), output=output, size=size, data=data, seconds=seconds)
     rows = ((step.name, step.status, step.result if isinstance(step.result, str) else "") for step in steps)
     counts = ", ".join(f"{count} {status}" for status, count in Counter(step.status for step in steps).items())
     emit(as_json, {"steps": steps}, table(("step", "status", ""), rows), f"Wrote {output}. Steps: {counts}.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 import diffssr
+from diffssr.cli import groups as g
 from diffssr.cli import options as o
 from diffssr.cli.output import emit
 
@@ -37,9 +38,8 @@ def command(
         bool, o.flag("--differential/--no-differential", "Differential window attention, or plain.", o.MODEL)
     ] = True,
     rig: Annotated[list[Path] | None, o.option("FILE", "Raw footage's rig; twice for one a camera.", o.INPUT)] = None,
-    top_bottom: o.TopBottom = False,
-    swap: o.Swap = False,
-    topics: o.Topics = None,
+    *,
+    reading: g.InputOptions,
     save_every: Annotated[int, o.option("STEPS", "Steps between checkpoints.")] = 500,
     as_json: o.Json = False,
 ) -> None:
@@ -47,7 +47,7 @@ def command(
     result = diffssr.train_model(
         model, data, output, init=init, steps=steps, batch=batch, patch=patch, learning_rate=learning_rate, seed=seed,
         charbonnier=charbonnier, sunlit=sunlit, warped=warped, strip=strip, differential=differential, rig=rig or (),
-        top_bottom=top_bottom, swap=swap, topics=topics, covered=covered, save_every=save_every,
+        covered=covered, save_every=save_every, **reading.arguments(),
     )  # fmt: skip
     if os.environ.get("RANK", "0") == "0":
         emit(as_json, result, "\n".join(summary(result)))

@@ -12,6 +12,7 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike
 from diffssr.core.pair import Pixels, StereoPair
 from diffssr.core.pairing import Pairer
+from diffssr.data.capture import Capture
 from diffssr.data.eyes import EyeCheck
 from diffssr.data.folders import PairFiles, find_pairs
 from diffssr.data.layout import Layout
@@ -30,9 +31,8 @@ class Footage:
     Args:
         path: A folder of pairs, a video of both views, or a bag.
         rig: Rig files or a Rectifier. Without one, a bag's own rig serves.
-        layout: How a video holds the views, and whether the right one comes first.
+        capture: How a video holds the views, and whether the right one comes first.
         topics: A bag's left and right image topics, if it has several.
-        raw: Give the pairs as recorded, and leave `rectifier` to the caller.
     """
 
     def __init__(
@@ -40,11 +40,10 @@ class Footage:
         path: PathLike,
         rig: RigFiles = (),
         *,
-        layout: Layout | None = None,
+        capture: Capture | None = None,
         topics: tuple[str, str] | None = None,
-        raw: bool = False,
     ) -> None:
-        self.path, self.layout, self.raw = Path(path), layout or Layout(), raw
+        self.path, self.layout = Path(path), (capture or Capture()).layout
         self.rectifier = Rectifier.of(rig)
         if not self.path.exists():
             raise DiffssrError(f"{path} does not exist. Give a folder of stereo pairs, a side-by-side video or a bag.")
@@ -68,7 +67,7 @@ class Footage:
     def select(self, wanted: Callable[[int], bool]) -> Iterator[tuple[str, StereoPair]]:
         """The named pairs whose index is wanted."""
         for name, pair in self.recorded(wanted):
-            yield name, pair if self.raw else self.rectifier(pair)
+            yield name, self.rectifier(pair)
 
     def recorded(self, wanted: Callable[[int], bool] = lambda _: True) -> Iterator[tuple[str, StereoPair]]:
         """As `select`, but never rectified."""

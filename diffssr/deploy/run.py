@@ -14,6 +14,7 @@ from diffssr.calibration.selection import Selection
 from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.files import PathLike, atomic_folder
 from diffssr.core.pair import Size
+from diffssr.data.capture import Capture
 from diffssr.deploy.cost import Cost, inspect_graph, live_advice
 from diffssr.deploy.denoise import check_denoise, level_to_bake
 from diffssr.deploy.expected import make_reference
@@ -59,6 +60,7 @@ def deploy_bundle(
     roi: RoiLike | None = None,
     denoise: float | None = None,
     topics: tuple[str, str] | None = None,
+    capture: Capture | None = None,
     triton: PathLike | None = None,
 ) -> Deployment:
     """Make a bundle for a device. If a graph fails its check, CheckError is raised and nothing is written.
@@ -77,13 +79,14 @@ def deploy_bundle(
         roi: Make the graphs just large enough for this part of the rectified views, `"X,Y,W,H"` or a tuple.
         denoise: The noise that a camera model removes, as a sigma in levels. By default that of `data`, or else 2.
         topics: A bag's left and right image topics, if it has several.
+        capture: How `data` is read: the layout of its views, and how its eyes pair.
         triton: A folder in which to write a Triton model repository as well.
     """
     size, output = Size.of(size), Path(output)
     if int8 and data is None:
         raise DiffssrError("INT8 needs pictures to calibrate on. Give --data with pairs or a video from your camera.")
     _refuse_foreign(output)
-    footage = footage_of(data, rig, topics)
+    footage = footage_of(data, rig, capture, topics)
     if int8 and footage:
         check_calibration(footage, method)
     rectifier = (footage.rectifier if footage else Rectifier.of(rig)).framed(roi)

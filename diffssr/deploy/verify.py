@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.files import PathLike
 from diffssr.core.pair import to_float
+from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
 from diffssr.data.samples import Sample, checked_scenes, samples
 from diffssr.deploy import expected
@@ -56,6 +57,7 @@ def verify_artifact(
     strip: int | None = None,
     rig: RigFiles = (),
     topics: tuple[str, str] | None = None,
+    capture: Capture | None = None,
 ) -> Verdict:
     """Compare a graph, an engine or a bundle with PyTorch.
 
@@ -68,6 +70,7 @@ def verify_artifact(
         strip: SSCAM's strip height in `against`. By default the artifact's.
         rig: The rig of `data`, whose raw frames are then checked as a stream would give them.
         topics: A bag's left and right image topics, if it has several.
+        capture: How `data` is read: the layout of its views, and how its eyes pair.
     """
     kind, path = kind_of(artifact), Path(artifact)
     if is_foreign(artifact) and path.suffix.lower() == ".onnx":
@@ -81,7 +84,7 @@ def verify_artifact(
     spec = spec_of(path)
     if data is None and Rectifier.of(rig).has_rig:
         raise DiffssrError("--rig describes the frames of --data, and there are none. Give both, or neither.")
-    footage = footage_of(data, rig, topics)
+    footage = footage_of(data, rig, capture, topics)
     if kind is Kind.ENGINE and (cause := library.why_no_engine()):
         return Verdict([not_run(path, cause)])
     weights = _weights(spec, against, strip)
@@ -110,10 +113,12 @@ def verify_artifact(
         return Verdict([compare(path.name, runner, cases)])
 
 
-def footage_of(data: PathLike | None, rig: RigFiles, topics: tuple[str, str] | None) -> Footage | None:
+def footage_of(
+    data: PathLike | None, rig: RigFiles, capture: Capture | None, topics: tuple[str, str] | None
+) -> Footage | None:
     if data is None and topics:
         raise DiffssrError("--topics chooses from a bag, and there is none. Give it as --data, or leave it out.")
-    return None if data is None else Footage(data, rig, topics=topics)
+    return None if data is None else Footage(data, rig, capture=capture, topics=topics)
 
 
 def verify_engine(engine: Path, graph: Path | None = None) -> Parity | None:

@@ -12,8 +12,8 @@ import torch
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.core.pair import Size
+from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
-from diffssr.data.layout import Layout
 from diffssr.formats import shipped
 from diffssr.formats.artifacts import is_foreign, name_of
 from diffssr.model import checkpoint
@@ -70,6 +70,7 @@ def train_model(
     top_bottom: bool = False,
     swap: bool = False,
     topics: tuple[str, str] | None = None,
+    capture: Capture | None = None,
     save_every: int = 500,
 ) -> Trained:
     """Train a preset, or fine-tune a checkpoint. The same call resumes a broken-off run.
@@ -94,9 +95,12 @@ def train_model(
         top_bottom: Whether a video's views are one above the other.
         swap: Whether the right view comes first.
         topics: A bag's left and right image topics, if it has several.
+        capture: How `data` is read: the layout of its views, and how its eyes pair.
         save_every: Steps between checkpoints.
     """
-    folder, footage = Path(output), Footage(data, rig, layout=Layout(top_bottom, swap), topics=topics)
+    folder = Path(output)
+    capture = (capture or Capture()).laid_out(top_bottom=top_bottom, swap=swap)
+    footage = Footage(data, rig, capture=capture, topics=topics)
     if save_every < 1:
         raise DiffssrError("--save-every must be 1 or more.")
     source, start = _start(model, init, strip)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from diffssr import StereoPair, upscale_files
+from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
-from diffssr.data.layout import Layout
 from tests.support import making
 from tests.support.upscaling import warnings_in
 
@@ -29,7 +29,7 @@ def test_a_picture_of_both_views_is_checked(tmp_path, caplog, through, pair, axi
     if through == "upscale":
         upscale_files(making.save(tmp_path / "a.png", image), output=tmp_path / "out", model="bicubic-x2", **flags)
     else:
-        Footage(making.write_video(tmp_path / "a.mp4", [image]), layout=Layout(**flags)).check()
+        Footage(making.write_video(tmp_path / "a.mp4", [image]), capture=Capture(**flags)).check()
     assert [words in warning for warning in warnings_in(caplog)] == ([True] if words else [])
 
 
