@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from diffssr.core.pair import Size, StereoPair
+from diffssr.core.pair import StereoPair
 from diffssr.core.runner import Runner
-from diffssr.data.resize import resize_pair
+from diffssr.data.resize import enlarge
 
 
 class BicubicRunner(Runner):
     def __init__(self, scale: int) -> None:
-        self.scale, self.size, self.backend = scale, None, "bicubic"
+        self.scale = scale
+        self.size = None
+        self.backend = "bicubic"
 
     def __call__(self, pair: StereoPair) -> StereoPair:
-        return resize_pair(pair, Size(pair.size.width * self.scale, pair.size.height * self.scale))
+        return pair.map(lambda view: enlarge(view, self.scale))
