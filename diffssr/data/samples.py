@@ -16,9 +16,11 @@ from diffssr.data.footage import Footage
 from diffssr.data.resize import shrink
 from diffssr.formats.graph import GraphSpec
 from diffssr.formats.inputs import OUTPUT_GRID, RESTORE_GRID, Inputs, probe_grids
-from diffssr.rig.geometry import Rig
-from diffssr.rig.grids import Patch, raw_geometry, remapped, shrunk_rig
-from diffssr.rig.rectifier import Rectifier
+from diffssr.rig.geometry import Geometry
+from diffssr.rig.grids import Patch, remapped, shrunk
+from diffssr.rig.plan import resized
+from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.rig import Rig
 
 # Checks take every fifth pair of a set, from the first. INT8 calibration never sees those.
 CHECK_EVERY, MAX_CHECKED = 5, 5
@@ -82,29 +84,30 @@ def scored_crops(
 
 
 def samples(
-    scene: StereoPair, spec: GraphSpec, rectifier: Rectifier, pixels: int = MIN_PIXELS, *, unshrunk: bool = False
+    scene: StereoPair, spec: GraphSpec, rig: RigFiles, pixels: int = MIN_PIXELS, *, unshrunk: bool = False
 ) -> Iterator[Sample]:
     """From one raw pair: first shrunk crops, which can be scored, then with `unshrunk` crops of the frame itself.
 
     A graph with grids gets the rig's, or without one the probe's.
     """
     size, scale, probe = spec.size, spec.scale, spec.probe_inputs()
-    if geometry := raw_geometry(rectifier, scene.size):
-        rig, seen = geometry
-        scene = Rectifier(resize=seen)(scene)
+    plan = Rig.of(rig).plan(scene.size)
+    if plan.warp:
+        geometry, seen = plan.warp
+        scene = resized(scene, seen)
         hr = trimmed(scene, multiple=scale)
         lr = shrink(hr, scale)
-        for patch in _patches(shrunk_rig(rig, scale), lr.size, size, pixels):
+        for patch in _patches(shrunk(geometry, scale), lr.size, size, pixels):
             inputs = probe | patch.grids(scale)._asdict() if spec.grids else probe
             yield Sample(patch.cut(lr), rectified(patch.cut(hr, scale), inputs), inputs)
-        for patch in _patches(rig, seen, size, pixels) if unshrunk else ():
+        for patch in _patches(geometry, seen, size, pixels) if unshrunk else ():
             yield Sample(patch.cut(scene), None, probe | patch.grids(scale)._asdict() if spec.grids else probe)
         return
 
     def bent(pair: StereoPair) -> StereoPair:
         return _sampled(pair, probe_grids(pair.size, 1)[RESTORE_GRID], cv2.INTER_LANCZOS4) if spec.grids else pair
 
-    scene = rectifier(scene)
+    scene = plan.apply(scene)
     for hr in map(bent, crops(trimmed(scene), Size(size.width * scale, size.height * scale), pixels * scale**2)):
         yield Sample(shrink(hr, scale), rectified(hr, probe), probe)
     for lr in crops(scene, size, pixels) if unshrunk else ():
@@ -120,9 +123,9 @@ def _sampled(pair: StereoPair, grid: Floats, interpolation: int) -> StereoPair:
     return remapped(pair, list(((grid + 1) * np.array(pair.size, np.float32) - 1) / 2), interpolation)
 
 
-def _patches(rig: Rig, raw: Size, size: Size, pixels: int) -> Iterator[Patch]:
-    part = Size(*map(min, rig.size, size))
-    return (Patch.of(rig.cropped(x, y, *part), raw, size) for x, y in _corners(rig.size, size, pixels))
+def _patches(geometry: Geometry, raw: Size, size: Size, pixels: int) -> Iterator[Patch]:
+    part = Size(*map(min, geometry.size, size))
+    return (Patch.of(geometry.cropped(x, y, *part), raw, size) for x, y in _corners(geometry.size, size, pixels))
 
 
 def _corners(whole: Size, size: Size, pixels: int) -> Iterator[tuple[int, int]]:

@@ -27,8 +27,8 @@ from diffssr.data.resize import shrink
 from diffssr.data.samples import trimmed
 from diffssr.evaluation import stereo
 from diffssr.evaluation.metrics import pair_psnr, psnr, ssim
-from diffssr.rig.grids import raw_geometry, shrunk_rig
-from diffssr.rig.rectifier import Rectifier
+from diffssr.rig.grids import shrunk
+from diffssr.rig.rig import Rig
 
 LEFT_BORDER = 64  # columns of the left view that the right one cannot see
 SSIM_WINDOW = 7
@@ -77,11 +77,11 @@ def evaluate(
         damage: Score on a camera's degradations, seeded by each scene's name.
         topics: A bag's left and right image topics, if it has several.
     """
-    rigged: Any = runner if hasattr(runner, "rectifier") else SimpleNamespace(rectifier=())
-    footage, scale, results = Footage(dataset, own := rigged.rectifier, topics=topics), runner.scale, {}
+    rigged: Any = runner if hasattr(runner, "rig") else SimpleNamespace(rig=Rig())
+    footage, scale, results = Footage(dataset, own := rigged.rig, topics=topics), runner.scale, {}
     found = _raw_scenes if rigged is runner and footage.rectifier.has_rig else _plain_scenes
     with ExitStack() as restoring:
-        restoring.callback(setattr, rigged, "rectifier", own)
+        restoring.callback(setattr, rigged, "rig", own)
         for name, lr, hr, views in progress(found(footage, scale), "scoring", "pair", len(footage.files) or None):
             inputs = {"": (lr, views.truth(hr))}
             if (size := inputs[""][1].size).width < LEFT_BORDER + SSIM_WINDOW or size.height < SSIM_WINDOW:
@@ -90,51 +90,52 @@ def evaluate(
                 rng = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
                 degraded, moved = Degradation.draw(rng).apply(hr, scale, rng)
                 inputs["damaged_"] = degraded, views.truth(moved)
-            rigged.rectifier = views.lr
+            rigged.rig = views.lr
             outputs = {kind: runner(pair) for kind, (pair, _) in inputs.items() if disparity or bool(kind) == damage}
             scored = "damaged_" if damage else ""
             results[name] = scores = _quality(outputs[scored], inputs[scored][1])
             if stereo_gain:
-                rigged.rectifier = views.left_twice
+                rigged.rig = views.left_twice
                 scores |= stereo.gain(runner, *inputs[scored], outputs[scored])
             for kind in outputs if disparity else ():
-                small = views.lr(inputs[kind][0], interpolation=cv2.INTER_LANCZOS4)
+                small = views.lr.rectify(inputs[kind][0], interpolation=cv2.INTER_LANCZOS4)
                 errors = stereo.disparity_errors(small, outputs[kind], inputs[""][1])
                 scores |= {kind + key: value for key, value in errors.items()}
     keys = next(iter(results.values()))
     return Scores(runner.backend, {key: fmean(scene[key] for scene in results.values()) for key in keys}, results)
 
 
-class _Rectifiers(NamedTuple):
+class _Rigs(NamedTuple):
     """Of a scene's pairs. Those that are rectified already pass through."""
 
-    hr: Rectifier
-    lr: Rectifier
-    left_twice: Rectifier  # as `lr`, with the left camera for both views
+    hr: Rig
+    lr: Rig
+    left_twice: Rig  # as `lr`, with the left camera for both views
 
     def truth(self, hr: StereoPair) -> StereoPair:
-        return self.hr(hr, interpolation=cv2.INTER_LANCZOS4)
+        return self.hr.rectify(hr, interpolation=cv2.INTER_LANCZOS4)
 
 
-def _plain_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair, _Rectifiers]]:
-    none = _Rectifiers(*[Rectifier()] * 3)
+def _plain_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair, _Rigs]]:
+    none = _Rigs(*[Rig()] * 3)
     return ((*scene, none) for scene in scenes(footage, scale))
 
 
-def _raw_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair, _Rectifiers]]:
+def _raw_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair, _Rigs]]:
+    rig = Rig.of(footage.rectifier)
+
     @cache
-    def rectifiers(raw: Size) -> tuple[Rectifier, _Rectifiers]:
-        if (geometry := raw_geometry(footage.rectifier, raw)) is None:
-            return footage.rectifier, _Rectifiers(*[Rectifier()] * 3)
-        rig, seen = geometry
-        small = shrunk_rig(rig, scale)
+    def rigs(raw: Size) -> tuple[Rig, _Rigs]:
+        if (warp := rig.plan(raw).warp) is None:
+            return rig, _Rigs(*[Rig()] * 3)
+        small = shrunk(warp.geometry, scale)
         twice = replace(small, right=replace(small.right, lens=small.left.lens, rotation=small.left.rotation))
-        whole = rig.cropped(0, 0, small.size.width * scale, small.size.height * scale)
-        return Rectifier(resize=seen), _Rectifiers(*map(Rectifier.of, (whole, small, twice)))
+        whole = warp.geometry.cropped(0, 0, small.size.width * scale, small.size.height * scale)
+        return Rig(resize=warp.seen), _Rigs(*map(Rig.of, (whole, small, twice)))
 
     for name, raw in footage.recorded():
-        prepare, views = rectifiers(raw.size)
-        hr = trimmed(prepare(raw), name, scale)
+        prepare, views = rigs(raw.size)
+        hr = trimmed(prepare.rectify(raw), name, scale)
         yield name, shrink(hr, scale), hr, views
 
 

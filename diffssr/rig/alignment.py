@@ -10,7 +10,9 @@ import numpy as np
 
 from diffssr.core.pair import StereoPair
 from diffssr.rig.geometry import Matrix
-from diffssr.rig.rectifier import Rectifier
+from diffssr.rig.plan import Plan
+from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.rig import Rig
 
 MIN_MATCHES, MAX_ROW_ERROR = 15, 1.5
 WINDOW = (1280, 720)  # of the centre: enough to judge by, at a cost that does not grow
@@ -42,16 +44,16 @@ class _Matches:
         return float(np.mean(self.disparities < -1))
 
 
-def judge(raw: StereoPair, rectifier: Rectifier | None = None, *, swap: bool | None = False) -> Alignment:
-    """Judge a raw pair as `rectifier` rectifies it. `swap` is whether --swap was given, or None if there is none."""
-    rectifier = (rectifier or Rectifier()).unframed()
-    if (found := _measure(raw, rectifier)) is None:
+def judge(raw: StereoPair, rig: RigFiles = None, *, swap: bool | None = False) -> Alignment:
+    """Judge a raw pair as `rig` rectifies it. `swap` is whether --swap was given, or None if there is none."""
+    plan = Rig.of(rig).unframed().plan(raw.size)
+    if (found := _measure(raw, plan)) is None:
         cause = "The views have too little texture to tell whether they are rectified."
         return Alignment("too little texture", None, cause, "Point the camera at a scene with detail.")
     row_error, aligned = found.row_error, found.row_error <= MAX_ROW_ERROR
-    if aligned and (found.crossed < MAX_CROSSED or (not rectifier.has_rig and _converges(found))):
+    if aligned and (found.crossed < MAX_CROSSED or (not plan.geometry and _converges(found))):
         return Alignment("ok", row_error)
-    other = _measure(StereoPair(raw.right, raw.left), rectifier) if aligned or rectifier.has_rig else None
+    other = _measure(StereoPair(raw.right, raw.left), plan) if aligned or plan.geometry else None
     if other and other.row_error <= MAX_ROW_ERROR and other.crossed < 1 - MAX_CROSSED:
         remedy = {True: "Take --swap away.", False: "Add --swap.", None: "Exchange the two views."}[swap]
         return Alignment("swapped", row_error, "The eyes are swapped: the right view comes first.", remedy)
@@ -61,16 +63,16 @@ def judge(raw: StereoPair, rectifier: Rectifier | None = None, *, swap: bool | N
         return Alignment("swapped", row_error, cause, remedy)
     remedy = (
         "The rig does not fit this camera: check that it is this camera's file, or make one with `diffssr rig`."
-        if rectifier.has_rig
+        if plan.geometry
         else "They are not rectified: give --rig with the camera's file, or make one with `diffssr rig`."
     )
     cause = f"The views' rows are {row_error:.1f} px apart, so one cannot help the other."
     return Alignment("rows apart", row_error, cause, remedy)
 
 
-def _measure(raw: StereoPair, rectifier: Rectifier) -> _Matches | None:
+def _measure(raw: StereoPair, plan: Plan) -> _Matches | None:
     """None if there is too little texture to tell."""
-    pair, rig = rectifier(raw), rectifier.rig_for(raw.size)
+    pair = plan.apply(raw)
     x, y = (max(side - most, 0) // 2 for side, most in zip(pair.size, WINDOW, strict=True))
     pair = pair.crop(x, y, *WINDOW)
     if min(pair.size) < 16:
@@ -86,7 +88,8 @@ def _measure(raw: StereoPair, rectifier: Rectifier) -> _Matches | None:
     left, right = np.array([(points[m.queryIdx].pt, other_points[m.trainIdx].pt) for m in matches]).transpose(1, 2, 0)
     row_error = float(np.median(apart := np.abs(left[1] - right[1])))
     true = apart <= max(row_error, MAX_ROW_ERROR)  # a match that is far off its row is a false one
-    infinity = rig.left.projection[0, 2] - rig.right.projection[0, 2] if rig else 0
+    geometry = plan.geometry
+    infinity = geometry.left.projection[0, 2] - geometry.right.projection[0, 2] if geometry else 0
     return _Matches(views, row_error, left[1, true], (left[0] - right[0])[true] - infinity)
 
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
-from diffssr.core.files import atomic_write
+from diffssr.core.files import atomic_write, refuse_overwrite
 from diffssr.core.pair import Size
 from diffssr.rig.geometry import Matrix
+
+log = logging.getLogger(__name__)
 
 FILES = ("left.yaml", "right.yaml", "rotations.yaml")
 OTHER_SIZE = "The camera_info in %s is for the first pair, of %s, and not for those of %s. Run each size by itself."
@@ -21,6 +25,37 @@ def message_fields(message: Any) -> dict[str, Any]:
     fields = {name: list(getattr(message, name if hasattr(message, name) else name.upper())) for name in "dkrp"}
     fields |= {name: getattr(message, name) for name in ("width", "height", "distortion_model")}
     return fields | {name: getattr(message, name, 1) for name in ("binning_x", "binning_y")}
+
+
+class InfoFolder:
+    """Holds the `camera_info` files of one run, which describe its first pair. It never overwrites a rig's files."""
+
+    def __init__(self, folder: Path, rig_files: Sequence[Path]) -> None:
+        for name in FILES:
+            refuse_overwrite(folder / name, *rig_files)
+        self._folder = folder
+        self._first: tuple[Size, tuple[Matrix, Matrix] | None] | None = None
+        self._warned = False
+
+    def describe(
+        self, projections: tuple[Matrix, Matrix] | None, size: Size, rotations: tuple[Matrix, Matrix] | None
+    ) -> None:
+        """Call it for each output pair. Without `projections` nothing is written."""
+        if self._first is None:
+            self._first = size, projections
+            if projections:
+                write_camera_info(self._folder, projections, size, rotations)
+            elif (self._folder / FILES[0]).exists():
+                log.warning("The camera_info in %s is from an earlier run, and does not describe this.", self._folder)
+            return
+        first_size, first = self._first
+        if projections and first and not self._warned and not (size == first_size and np.allclose(projections, first)):
+            self._warned = True
+            log.warning(
+                "The camera_info in %s is for the first pair, of %s, and not for a later one of %s, whose geometry "
+                "differs. Run each size or region by itself.",
+                *(self._folder, first_size, size),
+            )
 
 
 def write_camera_info(

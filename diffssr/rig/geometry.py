@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cv2
@@ -43,7 +43,7 @@ class Lens:
 
 
 @dataclass(frozen=True)
-class RigCamera:
+class Eye:
     lens: Lens
     rotation: Matrix  # that rectifies the views that we are given
     projection: Matrix  # 3x4, of the rectified view
@@ -57,7 +57,7 @@ class RigCamera:
             raise RigError("its lenses and pose give no rectified view")
 
     @classmethod
-    def already_rectified(cls, projection: Matrix, turned: Matrix | None = None) -> RigCamera:
+    def already_rectified(cls, projection: Matrix, turned: Matrix | None = None) -> Eye:
         return cls(Lens(projection[:, :3].copy(), np.zeros(5)), np.eye(3), projection, turned)
 
     def maps(self, size: Size) -> tuple[Any, Any]:
@@ -70,14 +70,30 @@ class RigCamera:
         return bool(self.lens.fisheye or self.lens.distortion.any() or not same)
 
 
+@dataclass
+class Remark:
+    """What was assumed about the baseline's unit. It is logged once."""
+
+    level: int
+    text: str
+    told: bool = field(default=False, repr=False)
+
+    def tell(self) -> None:
+        if not self.told:
+            self.told = True
+            log.log(self.level, "%s To set it, give --baseline in mm.", self.text)
+
+
 @dataclass(frozen=True)
-class Rig:
-    left: RigCamera
-    right: RigCamera
+class Geometry:
+    """Two cameras, for raw views of one size."""
+
+    left: Eye
+    right: Eye
     size: Size  # of the rectified views
     metric: bool = True  # whether the baseline is known to be in metres
     warps: bool = True  # False if the views come rectified, so that at most a crop and a resize are left
-    remark: tuple[int, str] | None = None  # on the baseline's unit, with its level for the log
+    remark: Remark | None = None
 
     @property
     def baseline(self) -> float:
@@ -87,24 +103,24 @@ class Rig:
     def rotations(self) -> tuple[Matrix, Matrix]:
         """For each eye, X_rectified = R X_camera."""
         left, right = (camera.rotation if camera.turned is None else camera.turned for camera in self.cameras)
-        return left, right
+        return left.copy(), right.copy()
 
     @property
-    def cameras(self) -> tuple[RigCamera, RigCamera]:
+    def cameras(self) -> tuple[Eye, Eye]:
         return self.left, self.right
 
-    def with_baseline(self, metres: float) -> Rig:
+    def with_baseline(self, metres: float) -> Geometry:
         projection = self.right.projection.copy()
         projection[0, 3] = -projection[0, 0] * metres
         return replace(self, right=replace(self.right, projection=projection), metric=True, remark=None)
 
-    def cropped(self, x: int, y: int, width: int, height: int) -> Rig:
+    def cropped(self, x: int, y: int, width: int, height: int) -> Geometry:
         return self._moved(intrinsics(1, 1, -x, -y), Size(width, height))
 
-    def scaled(self, size: Size) -> Rig:
+    def scaled(self, size: Size) -> Geometry:
         return self._moved(scaling(size.width / self.size.width, size.height / self.size.height), size)
 
-    def _moved(self, by: Matrix, size: Size) -> Rig:
+    def _moved(self, by: Matrix, size: Size) -> Geometry:
         left, right = (replace(camera, projection=by @ camera.projection) for camera in self.cameras)
         return replace(self, left=left, right=right, size=size)
 
@@ -123,7 +139,7 @@ def reprojection(left: Matrix, right: Matrix) -> Matrix:
     )
 
 
-def from_pose(left: Lens, right: Lens, rotation: Matrix, shift: Matrix, size: Size) -> Rig:
+def from_pose(left: Lens, right: Lens, rotation: Matrix, shift: Matrix, size: Size) -> Geometry:
     """From X_right = rotation X_left + shift. The views are zoomed, within limits, until every pixel is valid."""
     check_rotation(rotation)
     if abs(shift[0]) <= np.abs(shift[1:]).max():
@@ -145,11 +161,11 @@ def from_pose(left: Lens, right: Lens, rotation: Matrix, shift: Matrix, size: Si
         centred = np.abs((estimate[:2, 2] - view[:2, 2]) / size).max() < 0.2
         if centred and ZOOMS[0] < estimate[0, 0] / view[0, 0] < ZOOMS[1]:
             view = np.asarray(estimate)
-    rig = Rig(RigCamera(left, np.asarray(r1), view), RigCamera(right, np.asarray(r2), view), size)
-    return _finished(rig, float(np.linalg.norm(shift)))
+    geometry = Geometry(Eye(left, np.asarray(r1), view), Eye(right, np.asarray(r2), view), size)
+    return _finished(geometry, float(np.linalg.norm(shift)))
 
 
-def from_projections(left: RigCamera, right: RigCamera, size: Size) -> Rig:
+def from_projections(left: Eye, right: Eye, size: Size) -> Geometry:
     """From cameras that state their own rectification. Their offsets may count from any point on the baseline."""
     offsets = [camera.projection[0, 3] / camera.projection[0, 0] for camera in (left, right)]
     if offsets[0] < offsets[1] <= 0:  # the right camera was given first
@@ -164,12 +180,12 @@ def from_projections(left: RigCamera, right: RigCamera, size: Size) -> Rig:
     if (zoom := views[0][0, 0] / own[0, 0]) > MAX_STATED_ZOOM:
         log.warning("The rig's rectification zooms in %.1f times. Keeping the lens's field of view instead.", zoom)
         views = [own, own]
-    rig = Rig(replace(left, projection=views[0]), replace(right, projection=views[1]), size)
-    return _finished(rig, abs(offsets[0] - offsets[1]))
+    geometry = Geometry(replace(left, projection=views[0]), replace(right, projection=views[1]), size)
+    return _finished(geometry, abs(offsets[0] - offsets[1]))
 
 
-def _finished(rig: Rig, baseline: float) -> Rig:
-    return replace(rig.with_baseline(baseline), warps=any(camera.warps() for camera in rig.cameras))
+def _finished(geometry: Geometry, baseline: float) -> Geometry:
+    return replace(geometry.with_baseline(baseline), warps=any(camera.warps() for camera in geometry.cameras))
 
 
 def _own_view(left: Lens, right: Lens) -> Matrix:

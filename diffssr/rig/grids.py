@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from diffssr.core.pair import Floats, Size, StereoPair
-from diffssr.rig.geometry import Matrix, Rig, RigCamera, intrinsics, scaling
-from diffssr.rig.rectifier import Rectifier
+from diffssr.rig.geometry import Eye, Geometry, Matrix, intrinsics, scaling
 
 SUPPORT = 2  # raw pixels that bicubic sampling reads around a point
 MULTIPLE = 8  # a network would pad to it, and real pixels serve better
 NEWTON_STEPS = 3
+LATTICE = 65  # a lens's map is smooth, so this many points a side find its extent
 
 
 class Grids(NamedTuple):
@@ -26,31 +26,25 @@ class Grids(NamedTuple):
     output_grid: Floats
 
 
-def raw_geometry(rectifier: Rectifier, raw: Size) -> tuple[Rig, Size] | None:
-    """The rig, and the size that raw views have for it. None if the views need no warping.
-
-    A resize that shrinks the result shrinks the raw views as much: it is asked for to save work.
-    """
-    rig = rectifier.rig_for(raw)
-    if rig is None or not rig.warps:
-        return None
-    before = rectifier.roi[2:] if rectifier.roi else rectifier.unframed().size_for(raw)
-    sides = zip(raw, rig.size, before, strict=True)
-    size = Size(*(max(round(side * min(new / old, 1)), 1) for side, new, old in sides))
-    return _seen_through(rig, [scaling(size.width / raw.width, size.height / raw.height)] * 2), size
+def raw_geometry(rig: Any, raw: Size) -> Any:  # TRANSITION
+    return getattr(rig, "rig", rig).plan(raw).warp
 
 
-def shrunk_rig(rig: Rig, scale: int) -> Rig:
+def shrunk(geometry: Geometry, scale: int) -> Geometry:
     """For raw views that were shrunk by `scale`. Its rectified views are as much smaller, less any odd pixels."""
-    size = Size(*(max(side // scale, 1) for side in rig.size))
-    whole = rig.cropped(0, 0, size.width * scale, size.height * scale)
-    return _seen_through(whole.scaled(size), [scaling(1 / scale, 1 / scale)] * 2)
+    size = Size(*(max(side // scale, 1) for side in geometry.size))
+    whole = geometry.cropped(0, 0, size.width * scale, size.height * scale)
+    return seen_through(whole.scaled(size), [scaling(1 / scale, 1 / scale)] * 2)
 
 
-def work_size(rig: Rig, raw: Size) -> Size:
+shrunk_rig = shrunk  # TRANSITION
+
+
+def work_size(geometry: Geometry, raw: Size, slack: int = 0) -> Size:
     """The least size that holds both the rectified views and the part of each raw view that they come from."""
-    needed = np.max([high - low for low, high in (_bounds(camera, rig.size, raw) for camera in rig.cameras)], axis=0)
-    sides = zip(rig.size, needed.tolist(), raw, strict=True)
+    bounds = [_bounds(camera, geometry.size, raw) for camera in geometry.cameras]
+    needed = np.max([high - low for low, high in bounds], axis=0) + slack
+    sides = zip(geometry.size, needed.tolist(), raw, strict=True)
     return Size(*(max(own, min(math.ceil(need / MULTIPLE) * MULTIPLE, most)) for own, need, most in sides))
 
 
@@ -61,20 +55,20 @@ class Patch:
     Both start at the top left of a picture of `size`, and are mirrored out to fill it.
     """
 
-    rig: Rig  # its lenses count from the corners
+    geometry: Geometry  # its lenses count from the corners
     corners: tuple[tuple[int, int], ...]  # of each eye's part, in its raw view
     seen: Size  # of those parts
     size: Size
 
     @classmethod
-    def of(cls, rig: Rig, raw: Size, size: Size) -> Patch:
+    def of(cls, geometry: Geometry, raw: Size, size: Size) -> Patch:
         """For a rig whose rectified views fit in `size`."""
         seen, corners = np.minimum(raw, size), []
-        for camera in rig.cameras:
-            low, high = _bounds(camera, rig.size, raw)
+        for camera in geometry.cameras:
+            low, high = _bounds(camera, geometry.size, raw)
             x, y = ((low + high - seen) // 2).clip(0, raw - seen).tolist()
             corners.append((x, y))
-        moved = _seen_through(rig, [intrinsics(1, 1, -x, -y) for x, y in corners])
+        moved = seen_through(geometry, [intrinsics(1, 1, -x, -y) for x, y in corners])
         return cls(moved, tuple(corners), Size(*seen.tolist()), size)
 
     def cut(self, pair: StereoPair, scale: int = 1) -> StereoPair:
@@ -87,14 +81,14 @@ class Patch:
 
     def places(self, scale: int) -> list[Floats]:
         """For each eye, the (x, y) in the upscaled input of each upscaled rectified pixel."""
-        rig = self.rig.scaled(Size(self.rig.size.width * scale, self.rig.size.height * scale))
+        geometry = self.geometry.scaled(Size(self.geometry.size.width * scale, self.geometry.size.height * scale))
         last = np.array(self.seen, np.float32) * scale - 1
-        cameras = _seen_through(rig, [scaling(scale, scale)] * 2).cameras
-        return [_places(camera, rig.size).clip(0, last) for camera in cameras]
+        cameras = seen_through(geometry, [scaling(scale, scale)] * 2).cameras
+        return [_places(camera, geometry.size).clip(0, last) for camera in cameras]
 
     def grids(self, scale: int) -> Grids:
-        bordered = self.rig.cropped(-1, -1, self.rig.size.width + 2, self.rig.size.height + 2)
-        last = np.array(self.rig.size, np.float32) - 1
+        bordered = self.geometry.cropped(-1, -1, self.geometry.size.width + 2, self.geometry.size.height + 2)
+        last = np.array(self.geometry.size, np.float32) - 1
         restore = [(_inverse(_places(c, bordered.size), self.seen) - 1).clip(0, last) for c in bordered.cameras]
         return Grids(self._grid(self.places(1), 1), self._grid(restore, 1), self._grid(self.places(scale), scale))
 
@@ -110,23 +104,25 @@ def remapped(pair: StereoPair, places: list[Floats], interpolation: int = cv2.IN
     return StereoPair(*(cv2.remap(view, at, None, interpolation, borderMode=border) for view, at in views))  # type: ignore[arg-type]
 
 
-def _seen_through(rig: Rig, changes: list[Matrix]) -> Rig:
+def seen_through(geometry: Geometry, changes: list[Matrix]) -> Geometry:
     """The rig of raw views whose pixel coordinates were changed, each eye's by a 3x3 matrix."""
     left, right = (
         replace(camera, lens=replace(camera.lens, matrix=change @ camera.lens.matrix))
-        for camera, change in zip(rig.cameras, changes, strict=True)
+        for camera, change in zip(geometry.cameras, changes, strict=True)
     )
-    return replace(rig, left=left, right=right)
+    return replace(geometry, left=left, right=right)
 
 
-def _places(camera: RigCamera, size: Size) -> Floats:
+def _places(camera: Eye, size: Size) -> Floats:
     """[H, W, 2]. A rational lens can have a pole."""
     return np.nan_to_num(cv2.merge(camera.maps(size)), copy=False, nan=-1, posinf=1e6, neginf=-1e6)
 
 
-def _bounds(camera: RigCamera, size: Size, raw: Size) -> tuple[Matrix, Matrix]:
+def _bounds(camera: Eye, size: Size, raw: Size) -> tuple[Matrix, Matrix]:
     """The corners of the raw pixels that a rectified view reads."""
-    maps = [np.nan_to_num(axis, copy=False) for axis in camera.maps(size)]
+    spread = np.diag([*((LATTICE - 1) / max(side - 1, 1) for side in size), 1])
+    lattice = replace(camera, projection=spread @ camera.projection)
+    maps = [np.nan_to_num(axis, copy=False) for axis in lattice.maps(Size(LATTICE, LATTICE))]
     low, high = (np.array([pick(axis) for axis in maps]).clip(0, np.array(raw) - 1) for pick in (np.min, np.max))
     return np.maximum(low.astype(int) - SUPPORT, 0), np.minimum(high.astype(int) + SUPPORT + 2, raw)
 

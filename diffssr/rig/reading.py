@@ -1,4 +1,4 @@
-"""From the entries of rig files to a `Rig`: which two cameras, what places them, and in which unit."""
+"""From the entries of rig files to a `Geometry`: which two cameras, what places them, and in which unit."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from diffssr.core.pair import Size
 from diffssr.rig import keys, zed
 from diffssr.rig.containers import Document
 from diffssr.rig.geometry import (
-    Rig,
-    RigCamera,
+    Eye,
+    Geometry,
+    Remark,
     RigError,
     from_pose,
     from_projections,
@@ -38,7 +39,9 @@ UNITS = {"m|met(er|re)s?": 1, "cm|centimet(er|re)s?": 0.01, "mm|millimet(er|re)s
 SEVERAL_FILES = "If it comes in two files, give --rig twice, left first"
 
 
-def assemble(documents: list[Document], size: Size, choice: tuple[str, ...] = (), *, rectified: bool = False) -> Rig:
+def assemble(
+    documents: list[Document], size: Size, choice: tuple[str, ...] = (), *, rectified: bool = False
+) -> Geometry:
     """The rig for raw views of `size`. `choice` names the left and the right camera; `rectified` is of the views."""
     names = {keys.squashed(part) for document in documents for key in document for part in key}
     if other := next((OTHER_FORMATS[name] for name in OTHER_FORMATS if name in names), None):
@@ -48,13 +51,13 @@ def assemble(documents: list[Document], size: Size, choice: tuple[str, ...] = ()
     left, right = _chosen(cameras, choice)
     # ROS, Kalibr, KITTI and ORB-SLAM count in metres. OpenCV's T is in whatever unit the board was measured in.
     if (pose := pose_between(cameras, left, right, shared)) is not None:
-        rig = from_pose(lens_of(left, size), lens_of(right, size), pose[:3, :3].copy(), pose[:3, 3].copy(), size)
+        geometry = from_pose(lens_of(left, size), lens_of(right, size), pose[:3, :3].copy(), pose[:3, 3].copy(), size)
         metres = not any(role in fields for fields in (shared, right) for role in ("translation", "left to right"))
     elif left is not right and "projection" in left and "projection" in right:
-        rig, metres = _projected(left, right, size, rectified), True
+        geometry, metres = _projected(left, right, size, rectified), True
     else:
-        rig, metres = _parallel(left, right, shared, size)
-    return _in_metres(rig, shared, metres)
+        geometry, metres = _parallel(left, right, shared, size)
+    return _in_metres(geometry, shared, metres)
 
 
 def _cameras(loose: list[Fields], named: dict[str, Fields]) -> list[Fields]:
@@ -103,7 +106,7 @@ def _chosen(cameras: list[Fields], choice: tuple[str, ...]) -> tuple[Fields, Fie
     return left, right
 
 
-def _projected(left: Fields, right: Fields, size: Size, rectified: bool) -> Rig:
+def _projected(left: Fields, right: Fields, size: Size, rectified: bool) -> Geometry:
     """From cameras that give their own rectification."""
     output = size
     if "rectified size" in left:  # KITTI's, whose benchmarks hold images of that size
@@ -111,20 +114,20 @@ def _projected(left: Fields, right: Fields, size: Size, rectified: bool) -> Rig:
         if not 0 < min(output) <= max(output) <= 2 * max(size):
             raise RigError(f"its rectified size of {output} does not fit views of {size}")
 
-    def camera(fields: Fields) -> RigCamera:
+    def camera(fields: Fields) -> Eye:
         projection = fields.numbers("projection", 12).reshape(3, 4)
         roles = [role for role in ("rectification", "rotation") if role in fields]
         rotation = rotation_of(fields, roles[0]) if roles and fields.numbers(roles[0]).any() else np.eye(3)
         if "rectified size" in fields and size == output:
-            return RigCamera.already_rectified(projection, rotation)
+            return Eye.already_rectified(projection, rotation)
         if rectified or not ("matrix" in fields or "fx" in fields):
-            return RigCamera.already_rectified(at_size(fields, projection, size), rotation)
-        return RigCamera(lens_of(fields, size), rotation, at_size(fields, projection, size))
+            return Eye.already_rectified(at_size(fields, projection, size), rotation)
+        return Eye(lens_of(fields, size), rotation, at_size(fields, projection, size))
 
     return from_projections(camera(left), camera(right), output)
 
 
-def _parallel(left: Fields, right: Fields, shared: Fields, size: Size) -> tuple[Rig, bool]:
+def _parallel(left: Fields, right: Fields, shared: Fields, size: Size) -> tuple[Geometry, bool]:
     """From a baseline alone, which describes rectified views. Also whether it is known to be in metres."""
     has_baseline = "baseline" in shared or "focal baseline" in shared
     if left is right and not has_baseline:
@@ -134,32 +137,34 @@ def _parallel(left: Fields, right: Fields, shared: Fields, size: Size) -> tuple[
         raise RigError(f"it has two lenses, but no rotation R and translation T between them. {SEVERAL_FILES}")
     given = "baseline" in shared
     baseline = shared.number("baseline") if given else shared.number("focal baseline") / lenses[0].matrix[0, 0]
-    first, second = (RigCamera.already_rectified(np.c_[lens.matrix, np.zeros(3)]) for lens in lenses)
-    rig = Rig(first, second, size, warps=False).with_baseline(abs(baseline))
+    first, second = (Eye.already_rectified(np.c_[lens.matrix, np.zeros(3)]) for lens in lenses)
+    geometry = Geometry(first, second, size, warps=False).with_baseline(abs(baseline))
     key = keys.squashed(shared.key("baseline")) if given else "m"
     if key.endswith("mm"):
-        return rig.with_baseline(rig.baseline / 1000), True
-    return rig, key.endswith(("m", "stereob"))
+        return geometry.with_baseline(geometry.baseline / 1000), True
+    return geometry, key.endswith(("m", "stereob"))
 
 
-def _in_metres(rig: Rig, shared: Fields, should_be: bool) -> Rig:
+def _in_metres(geometry: Geometry, shared: Fields, should_be: bool) -> Geometry:
     """`should_be` is whether the format counts in metres. Boards get measured in other units all the same."""
-    length = rig.baseline
+    length = geometry.baseline
     for pattern, metres in UNITS.items():
         if any(re.fullmatch(pattern, text.lower()) for text in shared.texts("unit")):
-            return rig.with_baseline(length * metres)
+            return geometry.with_baseline(length * metres)
     in_squares = not should_be and any(re.fullmatch(r"1\.?0*", text) for text in shared.texts("square"))
     if length >= MIN_MILLIMETRES:
         remark = f"The rig's baseline of {length:.1f} is read as millimetres."
         return replace(
-            rig.with_baseline(length / 1000), remark=(logging.WARNING if should_be else logging.INFO, remark)
+            geometry.with_baseline(length / 1000), remark=Remark(logging.WARNING if should_be else logging.INFO, remark)
         )
     if length < MIN_METRES:
-        return replace(rig, remark=(logging.WARNING, f"The rig's baseline of {length:.2g} m is unusually short."))
+        return replace(
+            geometry, remark=Remark(logging.WARNING, f"The rig's baseline of {length:.2g} m is unusually short.")
+        )
     if should_be:
         remark = f"The rig's baseline of {length:.1f} m is unusually long."
-        return replace(rig, remark=(logging.WARNING, remark)) if length > MAX_METRES else rig
+        return replace(geometry, remark=Remark(logging.WARNING, remark)) if length > MAX_METRES else geometry
     if length > MAX_METRES or in_squares:
         remark = f"The rig's baseline of {length:.3g} is in no clear unit, so there is no camera_info."
-        return replace(rig, metric=False, remark=(logging.WARNING, remark))
-    return replace(rig, remark=(logging.INFO, f"The rig's baseline of {length:.3g} is read as metres."))
+        return replace(geometry, metric=False, remark=Remark(logging.WARNING, remark))
+    return replace(geometry, remark=Remark(logging.INFO, f"The rig's baseline of {length:.3g} is read as metres."))

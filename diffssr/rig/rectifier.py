@@ -1,34 +1,20 @@
-"""`Rectifier`: a rig as users give it and ask about it, before the views' size is known."""
+"""`Rectifier`: the public face of a `Rig`, which answers for the last pair. Our own code passes the `Rig`."""
 
 from __future__ import annotations
 
-import copy
-import logging
-import os
-import re
-from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
 from numpy.typing import ArrayLike
 
-from diffssr.core.errors import DiffssrError
-from diffssr.core.files import PathLike, existing_file
+from diffssr.core.files import PathLike
 from diffssr.core.pair import Size, StereoPair
-from diffssr.rig import containers
-from diffssr.rig.camera_info import message_fields
-from diffssr.rig.framing import Framing, Roi, resized_to
-from diffssr.rig.geometry import Matrix, Rig, RigError, reprojection, scaling
-from diffssr.rig.reading import assemble
-
-log = logging.getLogger(__name__)
-
-SizeLike = str | tuple[int, int]
-RoiLike = str | tuple[int, int, int, int]
-MAX_BYTES = 10**8  # some files hold their remap tables
-BASELINES_MM = (0.1, 1e6)
+from diffssr.rig.framing import RoiLike as RoiLike
+from diffssr.rig.framing import SizeLike as SizeLike
+from diffssr.rig.geometry import Matrix
+from diffssr.rig.plan import Plan
+from diffssr.rig.rig import Rig
 
 
 class Rectifier:
@@ -47,42 +33,13 @@ class Rectifier:
 
     def __init__(
         self,
-        files: PathLike | Sequence[PathLike] = (),
+        files: RigFiles = (),
         *,
         baseline_mm: float | None = None,
         roi: RoiLike | None = None,
         resize: SizeLike | None = None,
     ) -> None:
-        paths = [os.fspath(path) for path in ([files] if isinstance(files, (str, os.PathLike)) else files)]
-        choice: tuple[str, ...] = ()
-        for i, path in enumerate(paths):
-            if not os.path.exists(path) and (match := re.fullmatch(r"(.+):(\w+),(\w+)", path)):
-                paths[i], choice = match[1], match.groups()[1:]
-        self.files = [existing_file(path, "a rig file", MAX_BYTES) for path in paths]
-        self._read: Callable[[Size], Rig] | None = partial(_of_files, self.files, choice) if self.files else None
-        # Both are shared with framed copies, so that a rig is read and remarked on once.
-        self._whole: dict[Size, Rig] = {}
-        self._remarked: set[str] = set()
-        self._set_baseline(baseline_mm)
-        self._frame(roi, resize)
-
-    @classmethod
-    def of(cls, rig: RigFiles | Rig, *, baseline_mm: float | None = None) -> Rectifier:
-        """Whatever a `rig=` argument holds, as a Rectifier.
-
-        Args:
-            rig: Rig files, or a Rectifier, which is not changed.
-            baseline_mm: As in the constructor.
-        """
-        if isinstance(rig, Rig):  # one geometry, whatever the size
-            geometry, rig = rig, cls()
-            rig._read = partial(_fixed, geometry)
-        if not isinstance(rig, Rectifier):
-            return cls(rig, baseline_mm=baseline_mm)
-        if baseline_mm is not None:
-            rig = rig._copy(rig.roi, rig.resize)
-            rig._set_baseline(baseline_mm)
-        return rig
+        self.rig = Rig.of(files, baseline_mm=baseline_mm).framed(roi, resize)
 
     @classmethod
     def from_matrices(
@@ -110,9 +67,8 @@ class Rectifier:
             fisheye: Whether the coefficients are those of `cv2.fisheye`.
         """
         given = {"K1": K1, "D1": D1, "K2": K2, "D2": D2, "R": R, "T": T, "fisheye": fisheye, "unit": "m"}
-        made, stated = cls(), {} if size is None else Size.of(size)._asdict()
-        made._read = partial(assemble, [containers.flattened(given | stated)])
-        return made
+        stated = {} if size is None else Size.of(size)._asdict()
+        return cls(Rig.of_entries(given | stated))
 
     @classmethod
     def from_camera_info(cls, left: Any, right: Any, *, rectified: bool = False) -> Rectifier:
@@ -123,36 +79,7 @@ class Rectifier:
             right: The right camera's.
             rectified: Whether the views are already rectified, as on an `image_rect` topic. They then pass through.
         """
-        made, cameras = cls(), {"left": message_fields(left), "right": message_fields(right)}
-        made._read = partial(assemble, [containers.flattened(cameras)], rectified=rectified)
-        return made
-
-    def framed(self, roi: RoiLike | None = None, resize: SizeLike | None = None) -> Rectifier:
-        """The same rig with another framing. This Rectifier is not changed.
-
-        Args:
-            roi: As in the constructor. None keeps the present one.
-            resize: Likewise.
-        """
-        if roi is None and resize is None:
-            return self
-        return self._copy(self.roi if roi is None else roi, self.resize if resize is None else resize)
-
-    def unframed(self) -> Rectifier:
-        """The same rig with no crop and no resize."""
-        return self._copy(None, None) if self.roi or self.resize else self
-
-    @property
-    def has_rig(self) -> bool:
-        return self._read is not None
-
-    def rig_for(self, size: SizeLike) -> Rig | None:
-        """The geometry of the pairs that raw views of `size` become, or None without a rig."""
-        return self._framing_for(size).framed
-
-    def size_for(self, size: SizeLike) -> Size:
-        """The size of the pairs that raw views of `size` become."""
-        return self._framing_for(size).size
+        return cls(Rig.of_camera_info(left, right, rectified=rectified))
 
     def __call__(self, pair: StereoPair, *, interpolation: int = cv2.INTER_LINEAR) -> StereoPair:
         """Rectify, crop and resize.
@@ -161,7 +88,7 @@ class Rectifier:
             pair: The raw views.
             interpolation: OpenCV's, for rectifying. `cv2.INTER_LANCZOS4` is slower and keeps more detail.
         """
-        return self._framing_for(pair.size).apply(pair, interpolation)
+        return self.rig.rectify(pair, interpolation=interpolation)
 
     def projections(self, size: SizeLike) -> tuple[Matrix, Matrix] | None:
         """Each eye's 3x4 matrix, in metres, as ROS's P. None also if the baseline's unit is unknown.
@@ -169,11 +96,7 @@ class Rectifier:
         Args:
             size: What the pair has been scaled to, such as the size of the model's output.
         """
-        size = size if isinstance(size, Size) else Size.of(size)
-        if (rig := self._metric_rig()) is None:
-            return None
-        by = scaling(size.width / rig.size.width, size.height / rig.size.height)
-        return by @ rig.left.projection, by @ rig.right.projection
+        return self._last and self._last.projections(Size.of(size))
 
     def Q(self, size: SizeLike) -> Matrix | None:
         """The 4x4 matrix with which `cv2.reprojectImageTo3D` turns disparities into metres.
@@ -181,67 +104,49 @@ class Rectifier:
         Args:
             size: As in `projections`.
         """
-        return None if (projections := self.projections(size)) is None else reprojection(*projections)
+        return self._last and self._last.Q(Size.of(size))
 
     @property
     def baseline(self) -> float | None:
         """In metres."""
-        return rig.baseline if (rig := self._metric_rig()) else None
+        return self._last and self._last.baseline
 
     @property
     def rotations(self) -> tuple[Matrix, Matrix] | None:
         """For each eye, the 3x3 R in X_rectified = R X_camera."""
-        return self._framing.framed.rotations if self._framing and self._framing.framed else None
+        return self._last and self._last.rotations
 
-    def _metric_rig(self) -> Rig | None:
-        rig = self._framing.framed if self._framing else None
-        # Only now: the unit matters to nobody who does not ask for the geometry.
-        if rig and rig.remark and rig.remark[1] not in self._remarked:
-            self._remarked.add(rig.remark[1])
-            log.log(rig.remark[0], "%s To set it, give --baseline in mm.", rig.remark[1])
-        return rig if rig and rig.metric else None
+    @property
+    def _last(self) -> Plan | None:
+        """The rig's cache also knows of the pairs that went through a runner or a stream with this Rectifier."""
+        return self.rig.cache[0] if self.rig.cache else None
 
-    def _copy(self, roi: RoiLike | None, resize: SizeLike | None) -> Rectifier:
-        other = copy.copy(self)
-        other._frame(roi, resize)
-        return other
+    # TRANSITION
+    @classmethod
+    def of(cls, rig: Any, *, baseline_mm: float | None = None) -> Rectifier:
+        return rig if isinstance(rig, Rectifier) and baseline_mm is None else cls(rig, baseline_mm=baseline_mm)
 
-    def _frame(self, roi: RoiLike | None, resize: SizeLike | None) -> None:
-        self.roi = None if roi is None else Roi.of(roi)
-        self.resize = None if resize is None else resized_to(resize)
-        self._framing: Framing | None = None
+    def framed(self, roi: RoiLike | None = None, resize: SizeLike | None = None) -> Rectifier:
+        return self if roi is None and resize is None else Rectifier(self.rig.framed(roi, resize))
 
-    def _set_baseline(self, millimetres: float | None) -> None:
-        if millimetres is not None and not (BASELINES_MM[0] <= millimetres <= BASELINES_MM[1] and self.has_rig):
-            raise DiffssrError("--baseline is a length in millimetres, from 0.1 to 1000000, and goes with --rig.")
-        self._baseline_mm = millimetres
+    def unframed(self) -> Rectifier:
+        return Rectifier(self.rig.unframed())
 
-    def _framing_for(self, size: SizeLike) -> Framing:
-        raw = size if isinstance(size, Size) else Size.of(size)
-        if (framing := self._framing) is None or framing.raw != raw:
-            # It is replaced whole, so that threads can share a Rectifier.
-            self._framing = framing = Framing(raw, self._whole_rig(raw), self.roi, self.resize)
-        return framing
+    def plan(self, size: SizeLike) -> Plan:
+        return self.rig.plan(size)
 
-    def _whole_rig(self, raw: Size) -> Rig | None:
-        if self._read is None:
-            return None
-        try:
-            rig = self._whole[raw] = self._whole.get(raw) or self._read(raw)
-            if 1000 * rig.baseline < BASELINES_MM[0] and not self._baseline_mm:
-                raise RigError("there is no baseline between its cameras: calibrate them as a stereo pair")
-        except RigError as error:
-            name = " and ".join(map(str, self.files)) or "that was given"
-            raise DiffssrError(f"Cannot use the rig {name}: {error}. `diffssr rig` makes a new one.") from error
-        return rig.with_baseline(self._baseline_mm / 1000) if self._baseline_mm else rig
+    def rig_for(self, size: SizeLike) -> Any:
+        return self.plan(size).geometry
+
+    def size_for(self, size: SizeLike) -> Size:
+        return self.plan(size).size
+
+    has_rig = has_cameras = property(lambda self: self.rig.has_cameras)
+    files = property(lambda self: list(self.rig.files))
+    roi = property(lambda self: self.rig.roi)
+    resize = property(lambda self: self.rig.resize)
+    rectify = __call__
+    # END
 
 
-RigFiles = PathLike | Sequence[PathLike] | Rectifier
-
-
-def _fixed(rig: Rig, _: Size) -> Rig:
-    return rig
-
-
-def _of_files(files: list[Path], choice: tuple[str, ...], size: Size) -> Rig:
-    return assemble([document for file in files for document in containers.load(file)], size, choice)
+RigFiles = PathLike | Sequence[PathLike] | Rectifier | Rig | None

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from diffssr.core.pair import Pixels, Size, StereoPair
 from diffssr.model.rows import Rows
-from diffssr.rig.geometry import Rig
-from diffssr.rig.grids import Patch, shrunk_rig
+from diffssr.rig.geometry import Geometry
+from diffssr.rig.grids import Patch, shrunk
 
 Offsets = NDArray[np.int32]  # [2, views, h, w, 2]: the two fields of a `Rows`
 
@@ -23,15 +23,16 @@ class RawViews:
 
     file: Path
     size: Size
-    rig: Rig
+    geometry: Geometry
 
     def crop(self, lefts: tuple[int, int], top: int, size: Size, scale: int) -> tuple[Pixels, Offsets]:
         """The raw pixels under a rectangle of each rectified view, and the rows of their low-resolution pair.
 
         Everything is in the scene's pixels, and a multiple of `scale`.
         """
-        rig, lr = shrunk_rig(self.rig, scale), Size(size.width // scale, size.height // scale)
-        first, second = (rig.cropped(left // scale, top // scale, *lr) for left in lefts)
+        geometry = shrunk(self.geometry, scale)
+        lr = Size(size.width // scale, size.height // scale)
+        first, second = (geometry.cropped(left // scale, top // scale, *lr) for left in lefts)
         whole = Size(self.size.width // scale, self.size.height // scale)
         patch = Patch.of(replace(first, right=second.right), whole, lr)
         pair = StereoPair(*np.memmap(self.file, np.uint8, "r", shape=(2, *self.size[::-1], 3)))

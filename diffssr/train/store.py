@@ -22,8 +22,8 @@ from diffssr.core.progress import progress
 from diffssr.data.disparity import disparity
 from diffssr.data.footage import Footage
 from diffssr.data.resize import resize, resize_pair
-from diffssr.rig.geometry import Rig
-from diffssr.rig.grids import raw_geometry
+from diffssr.rig.plan import Warp
+from diffssr.rig.rig import Rig
 from diffssr.train.raw import RawViews
 
 CELL = 16  # of the texture map, in pixels
@@ -75,8 +75,8 @@ def prepare(folder: Path, footage: Footage, scales: tuple[float, ...], smallest:
                 draft.write_text(json.dumps(stored))
     scenes = []
     for i, (name, size, texture, recorded) in enumerate(stored["scenes"]):
-        geometry = _geometry(footage, Size(*recorded), Size(*size)) if raw else None
-        views = RawViews(folder / f"{i}.raw", geometry[1], geometry[0]) if geometry else None
+        warp = _warp(footage, Size(*recorded), Size(*size)) if raw else None
+        views = RawViews(folder / f"{i}.raw", warp.seen, warp.geometry) if warp else None
         scenes.append(Scene(name, folder / str(i), Size(*size), texture, views))
     # Every twentieth pair is held out, from the second on, so that a lone pair still trains.
     names = list(dict.fromkeys(scene.name for scene in scenes))[1::HELD_OUT_EVERY][:MAX_HELD_OUT]
@@ -97,9 +97,9 @@ def _sizes(folder: Path) -> dict[str, int]:
     return {path.name: path.stat().st_size for path in folder.glob("[0-9]*")}
 
 
-def _geometry(footage: Footage, recorded: Size, size: Size) -> tuple[Rig, Size] | None:
+def _warp(footage: Footage, recorded: Size, size: Size) -> Warp | None:
     """Of a scene whose rectified views were scaled to `size`."""
-    return raw_geometry(footage.rectifier.framed(resize=size), recorded)
+    return Rig.of(footage.rectifier).framed(resize=size).plan(recorded).warp
 
 
 def _fill(folder: Path, footage: Footage, scales: tuple[float, ...], smallest: Size, raw: bool) -> dict[str, object]:
@@ -117,8 +117,8 @@ def _fill(folder: Path, footage: Footage, scales: tuple[float, ...], smallest: S
             if size.width >= smallest.width and size.height >= smallest.height:
                 stem = folder / str(len(scenes))
                 scenes.append((name, size, _write(stem, _resized(pair, size)), recorded.size))
-                if raw and (geometry := _geometry(footage, recorded.size, size)):
-                    _resized(recorded, geometry[1]).stacked().tofile(stem.with_suffix(".raw"))
+                if raw and (warp := _warp(footage, recorded.size, size)):
+                    _resized(recorded, warp.seen).stacked().tofile(stem.with_suffix(".raw"))
     return {"scenes": scenes, "digest": digest.hexdigest()}
 
 

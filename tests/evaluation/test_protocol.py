@@ -74,7 +74,7 @@ def test_with_a_rig_the_whole_path_is_scored(hr, tmp_path):
     for order in ("after", "before"):
         with load_runner("rt-x2", rig=rectifier, rectify=order) as runner:
             scores[order] = evaluate(runner, tmp_path, stereo_gain=order == "after").mean
-            assert runner.rectifier is rectifier
+            assert runner.rig is rectifier.rig
     bicubic = evaluate(load_runner("bicubic-x2", rig=rectifier), tmp_path, damage=True, disparity=True).mean
     assert scores["after"]["psnr"] > scores["before"]["psnr"] + 1 > bicubic["psnr"] + 1 > 20
     assert 0 < scores["after"]["stereo_gain"] < 1

@@ -7,7 +7,8 @@ from diffssr.core.pair import Size
 from diffssr.evaluation.metrics import pair_psnr, psnr
 from diffssr.model import checkpoint
 from diffssr.model.runner import TorchRunner
-from diffssr.runtime.tiling import MARGIN, TiledRunner, spans
+from diffssr.rig.tiles import MARGIN, spans
+from diffssr.runtime.tiling import TiledRunner
 from tests.support.making import noise_pair
 
 sizes = st.builds(Size, st.integers(1, 70), st.integers(1, 40))

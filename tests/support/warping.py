@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from diffssr.core.pair import Size, StereoPair
-from diffssr.rig.geometry import Lens, Rig, RigCamera, intrinsics
+from diffssr.rig.geometry import Eye, Geometry, Lens, intrinsics
 
 # The focal length as a share of the width, the distortion, and whether it is a fisheye's.
 LENSES = {
@@ -22,14 +22,14 @@ def simulated_rig(kind, size, rectified=None):
     focal, rectified = share * size[0], Size(*(rectified or size))
     lens, view = (intrinsics(focal, focal, (w - 1) / 2, (h - 1) / 2) for w, h in (size, rectified))
     cameras = (
-        RigCamera(
+        Eye(
             Lens(lens, np.array(distortion, float), fisheye),
             cv2.Rodrigues(np.array(turn))[0],
             np.c_[view, [-0.1 * focal * eye, 0, 0]],
         )
         for eye, turn in enumerate(TURNS)
     )
-    return Rig(*cameras, rectified)
+    return Geometry(*cameras, rectified)
 
 
 def rectified_places(camera, size):

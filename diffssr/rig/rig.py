@@ -1,0 +1,157 @@
+"""`Rig`: two cameras, and the part of their views that is wanted. It never changes, so threads can share one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import cv2
+
+from diffssr.core.errors import DiffssrError
+from diffssr.core.files import PathLike, existing_file
+from diffssr.core.pair import Size, StereoPair
+from diffssr.rig import containers
+from diffssr.rig.camera_info import message_fields
+from diffssr.rig.framing import Roi, RoiLike, SizeLike, resized_to
+from diffssr.rig.geometry import Geometry, RigError
+from diffssr.rig.plan import Plan
+from diffssr.rig.reading import assemble
+
+if TYPE_CHECKING:
+    from diffssr.rig.rectifier import RigFiles
+
+MAX_BYTES = 10**8  # some files hold their remap tables
+BASELINES_MM = (0.1, 1e6)
+
+
+class _Cameras:
+    """Gives the geometry for raw views of a size. Each size is read once, so that no warning is repeated."""
+
+    def __init__(self, read: Callable[[Size], Geometry]) -> None:
+        self._read = read
+        self._known: dict[Size, Geometry] = {}
+
+    def at(self, raw: Size) -> Geometry:
+        if raw not in self._known:
+            self._known[raw] = self._read(raw)
+        return self._known[raw]
+
+
+@dataclass(frozen=True)
+class Rig:
+    """Views are rectified, then cropped to `roi`, then resized. `Rig()` has no cameras, and leaves them as they are."""
+
+    cameras: _Cameras | None = None
+    files: tuple[Path, ...] = ()
+    baseline_mm: float | None = None  # in place of the cameras' own
+    roi: Roi | None = None
+    resize: Size | None = None
+    # The newest plan, whose remap tables are costly to make. No result of a Rig depends on it.
+    cache: list[Plan] = field(default_factory=list, init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        shortest, longest = BASELINES_MM
+        if self.baseline_mm is not None and not (shortest <= self.baseline_mm <= longest and self.has_cameras):
+            raise DiffssrError("--baseline is a length in millimetres, from 0.1 to 1000000, and goes with --rig.")
+
+    @classmethod
+    def of(cls, given: RigFiles | Geometry, *, baseline_mm: float | None = None) -> Rig:
+        """From whatever a `rig=` argument holds: None, rig files, a Rectifier or a Rig."""
+        source: Any = getattr(given, "rig", given)  # a Rectifier holds one
+        if isinstance(source, Rig):
+            rig = source
+        elif isinstance(source, Geometry):
+            rig = cls(_Cameras(partial(_at_any_size, source)))
+        elif isinstance(source, (str, os.PathLike)):
+            rig = cls._of_files([source])
+        else:
+            rig = cls._of_files(source) if source else cls()
+        return rig if baseline_mm is None else replace(rig, baseline_mm=baseline_mm)
+
+    @classmethod
+    def of_entries(cls, entries: dict[str, Any], *, rectified: bool = False) -> Rig:
+        """From what a rig file would hold. `rectified` says that the views already are."""
+        return cls(_Cameras(partial(assemble, [containers.flattened(entries)], rectified=rectified)))
+
+    @classmethod
+    def of_camera_info(cls, left: Any, right: Any, *, rectified: bool = False) -> Rig:
+        return cls.of_entries({"left": message_fields(left), "right": message_fields(right)}, rectified=rectified)
+
+    @classmethod
+    def _of_files(cls, names: Sequence[PathLike]) -> Rig:
+        files, documents = [], []
+        choice: tuple[str, ...] = ()
+        for name in map(os.fspath, names):
+            match = None if os.path.exists(name) else re.fullmatch(r"(.+):(\w+),(\w+)", name)
+            if match:
+                choice = match.groups()[1:]
+            files.append(existing_file(match[1] if match else name, "a rig file", MAX_BYTES))
+            with _blaming(files[-1:]):
+                documents += containers.load(files[-1])
+        return cls(_Cameras(partial(assemble, documents, choice=choice)), tuple(files))
+
+    @property
+    def has_cameras(self) -> bool:
+        return self.cameras is not None
+
+    def framed(self, roi: RoiLike | None = None, resize: SizeLike | None = None) -> Rig:
+        """The same cameras with another region or size. None keeps the present one."""
+        rig = self if roi is None else replace(self, roi=Roi.of(roi))
+        return rig if resize is None else replace(rig, resize=resized_to(resize))
+
+    def unframed(self) -> Rig:
+        return replace(self, roi=None, resize=None) if self.roi or self.resize else self
+
+    def plan(self, size: SizeLike) -> Plan:
+        """What happens to raw views of `size`. An error says why the cameras or the region do not fit them."""
+        raw = size if isinstance(size, Size) else Size.of(size)
+        plan = self.cache[0] if self.cache else None
+        if plan is None or plan.raw != raw:
+            plan = Plan(raw, self._geometry(raw), self.roi, self.resize)
+            self.cache[:] = [plan]
+        return plan
+
+    def rectify(self, pair: StereoPair, *, interpolation: int = cv2.INTER_LINEAR) -> StereoPair:
+        return self.plan(pair.size).apply(pair, interpolation)
+
+    def _geometry(self, raw: Size) -> Geometry | None:
+        if self.cameras is None:
+            return None
+        with _blaming(self.files):
+            geometry = self.cameras.at(raw)
+            if self.baseline_mm:
+                return geometry.with_baseline(self.baseline_mm / 1000)
+            if 1000 * geometry.baseline < BASELINES_MM[0]:
+                raise RigError("there is no baseline between its cameras: calibrate them as a stereo pair")
+        return geometry
+
+    # TRANSITION
+    has_rig = has_cameras
+    __call__ = rectify
+
+    def rig_for(self, size: SizeLike) -> Geometry | None:
+        return self.plan(size).geometry
+
+    def size_for(self, size: SizeLike) -> Size:
+        return self.plan(size).size
+
+    # END
+
+
+@contextmanager
+def _blaming(files: Sequence[Path]) -> Iterator[None]:
+    try:
+        yield
+    except RigError as error:
+        name = " and ".join(map(str, files)) or "that was given"
+        raise DiffssrError(f"Cannot use the rig {name}: {error}. `diffssr rig` makes a new one.") from error
+
+
+def _at_any_size(geometry: Geometry, _: Size) -> Geometry:
+    return geometry
