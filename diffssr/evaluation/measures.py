@@ -84,14 +84,14 @@ def features(pair: StereoPair) -> Floats:
 def row_errors(pair: StereoPair, zoom: int, corners: Floats) -> Floats:
     """How far off its row each corner is tracked into the right view. NaN for one that is lost."""
     left, right = _grey(pair)
-    return np.abs(_motion(left, right, zoom, corners)[:, 1])
+    matched = cv2.convertScaleAbs(right, alpha=left.mean() / max(right.mean(), 1))  # the eyes' exposures differ
+    return np.abs(_motion(left, matched, zoom, corners)[:, 1])
 
 
 def _motion(first: Any, second: Any, zoom: int, corners: Floats) -> Floats:
     """Each corner's shift by Lucas-Kanade. NaN where tracking back does not return to the corner."""
     if not len(corners):
         return corners
-    second = cv2.convertScaleAbs(second, alpha=first.mean() / max(second.mean(), 1))  # two eyes' exposures differ
     start = (corners + 0.5) * zoom - 0.5
     settings: dict[str, Any] = {
         "winSize": (TRACKING_WINDOW * zoom,) * 2,
