@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import PathLike, existing_file, refuse_inside, refuse_overwrite, sha256
+from diffssr.core.files import PathLike, existing_file, local_path, refuse_inside, refuse_overwrite, sha256
 from diffssr.core.pair import Pixels, Size, StereoPair
 from diffssr.core.progress import progress
 from diffssr.core.runner import Runner
@@ -98,7 +98,7 @@ def upscale_files(
         strip: SSCAM's strip height, which the authors' files do not record.
         max_disparity: The largest disparity, in input pixels. Tiles overlap by it.
     """
-    inputs, output = [Path(path) for path in (source, right) if path is not None], Path(output)
+    inputs, output = [Path(path) for path in (source, right) if path is not None], local_path(output)
     for path in inputs:
         if not path.exists():
             raise DiffssrError(f"{path} does not exist. Give an image, a folder, a video or a bag.")

@@ -9,11 +9,13 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from diffssr.cli import options as o
 from diffssr.cli.options import CAMERA, GEOMETRY, INPUT, MODEL, NETWORK, OUTPUT, flag, option
 from diffssr.core.errors import DiffssrError
+from diffssr.core.files import local_path
 from diffssr.data.capture import Capture, WhiteBalance
 from diffssr.formats.artifacts import CallLayout, Foreign
 from diffssr.runtime.tiling import MAX_DISPARITY
@@ -22,12 +24,15 @@ PREVIEW = "127.0.0.1:8080"
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it: each field of a group becomes a parameter of its own."""
+    """The command as Typer needs it: each field of a group becomes a parameter of its own. No path is a URL."""
     parameters = _parameters(command)
     groups = {name: item.annotation for name, item in parameters.items() if is_dataclass(item.annotation)}
 
     @functools.wraps(command)
     def flattened(**values: Any) -> None:
+        for value in values.values():
+            if isinstance(value, Path):
+                local_path(value)
         for name, group in groups.items():
             values[name] = group(**{field: values.pop(field) for field in _parameters(group)})
         command(**values)

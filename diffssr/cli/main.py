@@ -6,11 +6,11 @@ import json
 import logging
 import signal
 import sys
+import traceback
 from importlib import metadata
 from typing import Annotated
 
 import typer
-from tqdm import tqdm
 
 from diffssr.cli import (
     bench,
@@ -32,6 +32,7 @@ from diffssr.cli import (
 )
 from diffssr.cli.groups import with_groups
 from diffssr.cli.help import Command, Commands
+from diffssr.cli.output import say
 from diffssr.core.errors import DiffssrError, redacted
 
 COMMANDS = (
@@ -83,7 +84,7 @@ class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         text, warning = record.getMessage(), record.levelno >= logging.WARNING
         if text not in self.warned:
-            tqdm.write(f"warning: {text}" if warning else text, sys.stderr)
+            say(f"warning: {text}" if warning else text, sys.stderr)
         if warning and not record.name.startswith(("diffssr.live", "diffssr.ros")):
             self.warned.add(text)
 
@@ -107,11 +108,10 @@ def run(arguments: list[str]) -> int:
     except Exception as error:
         if not hasattr(error, "format_message"):
             raise
-        # A usage error. It quotes the arguments, which may hold a password.
-        message, code = redacted(f"{error.format_message()} See --help."), 2
-    print(f"error: {message}", file=sys.stderr)
+        message, code = f"{error.format_message()} See --help.", 2  # a usage error
+    say(f"error: {message}", sys.stderr)
     if "--json" in arguments:
-        print(json.dumps({"error": message}))
+        print(json.dumps({"error": redacted(message)}))
     return code
 
 
@@ -120,4 +120,5 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    sys.excepthook = lambda *failure: say("".join(traceback.format_exception(*failure)), sys.stderr)
     sys.exit(run(sys.argv[1:]))

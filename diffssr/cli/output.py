@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, is_dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
+
+from tqdm import tqdm
+
+from diffssr.core.errors import redacted
 
 if TYPE_CHECKING:
     from diffssr.evaluation.parity import Parity
+
+
+def say(text: str, file: TextIO) -> None:
+    """Print above any progress bar, and without passwords."""
+    tqdm.write(redacted(text), file)
 
 
 def emit(as_json: bool, result: Any, *lines: str) -> None:
     if as_json:
         print(json.dumps(result, default=lambda item: asdict(item) if is_dataclass(item) else str(item)))  # type: ignore[arg-type]
     else:
-        print("\n".join(lines))
+        say("\n".join(lines), sys.stdout)
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 2) -> str:

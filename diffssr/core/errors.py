@@ -6,13 +6,23 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-HOST_MODULES = {"torch", "onnxsim", "safetensors", "tensorboard"}
+HOST_MODULES = {"torch", "onnxsim", "safetensors", "skimage", "tensorboard"}
+# A URL's user and password. `Path` leaves one slash of the two. A password may hold anything, even a space or an @.
+_USER = re.compile(r"(?i)(?<=[a-z0-9]{2}:)([/\\]{1,3})(?![/\\]|\*\*\*@)(?:[^\s/:]*:(?:(?!:/).)*@|[^\s/]*@)")
+# The same, typed with no scheme.
+_BARE_USER = re.compile(r"(?<![\w.@%+/:-])[\w.@%+-]+:[^\s/\\]\S*@(?=[\w\[])")
+_PROPERTY = re.compile(
+    r"""(?i)(?<![\w-])([\w-]*(?:password|passwd|passphrase|pwd|pass|pw|token|secret)\s*=\s*)("[^"]*"|'[^']*'|[^\s&]+)"""
+)
 
 
 class DiffssrError(Exception):
     """A mistake in the input or the set-up. The command line exits with 2."""
 
     exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redacted(message))
 
 
 class CheckError(DiffssrError):
@@ -22,13 +32,10 @@ class CheckError(DiffssrError):
 
 
 def redacted(text: str) -> str:
-    """Without the passwords of URLs and pipelines."""
-    text = re.sub(r"://(?:[^\s/:@]*:.*@|[^\s/@]*@)", "://***@", text)
-    return re.sub(
-        r"""(?i)\b([\w-]*(?:password|passwd|passphrase|pwd|pass|pw|token|secret)\s*=\s*)("[^"]*"|'[^']*'|[^\s&]+)""",
-        r"\1***",
-        text,
-    )
+    """Without the passwords of URLs and pipelines. Every error, and all that the command line prints, passes here."""
+    text = _USER.sub(r"\1***@", text)
+    text = _BARE_USER.sub("***@", text)
+    return _PROPERTY.sub(r"\1***", text)
 
 
 @contextmanager
@@ -37,9 +44,9 @@ def needs_host(job: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in HOST_MODULES:
+        if (module := (error.name or "").partition(".")[0]) not in HOST_MODULES:
             raise
         raise DiffssrError(
-            f"{job} needs {error.name}, which comes with the `host` extra. "
+            f"{job} needs {module}, which comes with the `host` extra. "
             "Run `pip install '.[host]'` in the diffssr checkout, or do this on a PC and bring its bundle here."
         ) from error

@@ -6,6 +6,7 @@ import errno
 import hashlib
 import logging
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+URL = re.compile(r"""(?i)(?:^|[\s="'])[a-z][a-z0-9+]+:[/\\]|^[\w.@%+-]+:[^\s/\\]\S*@""")
 
 
 def existing_file(path: PathLike, kind: str, max_bytes: int | None = None) -> Path:
@@ -31,6 +33,16 @@ def existing_file(path: PathLike, kind: str, max_bytes: int | None = None) -> Pa
     if max_bytes is not None and path.stat().st_size > max_bytes:
         raise DiffssrError(f"{path} is over {max_bytes // 10**6} MB, the limit for {kind}. Is it the right file?")
     return path
+
+
+def local_path(path: PathLike) -> Path:
+    """Refuses a URL, which would otherwise become folders with its password in their names."""
+    if URL.search(os.fspath(path)) and not os.path.exists(path):
+        raise DiffssrError(
+            f"{path} is a URL, and a path is needed here. "
+            "`diffssr stream` reads from a URL, and sends to one through a GStreamer pipeline as its output."
+        )
+    return Path(path)
 
 
 def refuse_overwrite(output: PathLike, *inputs: PathLike | None) -> None:
@@ -74,7 +86,7 @@ def atomic_write(path: PathLike, *, only_writes: bool = True) -> Iterator[Path]:
     A link stays a link, and its target is replaced. A FIFO or a device stays too, and is sent the finished bytes.
     Without `only_writes` the block runs a user's code too, so a full disk is not taken to be this file's.
     """
-    path = Path(path)
+    path = local_path(path)
     if path.is_dir():
         raise DiffssrError(f"{path} is a folder. Give a file name for the output.")
     special = path.exists() and not path.is_file()
@@ -97,7 +109,7 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
     What is put there later is kept. The old folder is `NAME.previous-*` until the new one has its name, so a
     process that is killed in between leaves both.
     """
-    path = Path(os.path.realpath(path))
+    path = Path(os.path.realpath(local_path(path)))
     previous, vouched = path.with_name(f"{path.name}.previous-{secrets.token_hex(4)}"), _contents(path)
     with _draft(path, path.parent) as draft:
         draft.mkdir()

@@ -15,7 +15,7 @@ from pathlib import Path
 import av
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import PathLike, atomic_write, refuse_inside, refuse_overwrite
+from diffssr.core.files import PathLike, atomic_write, local_path, refuse_inside, refuse_overwrite
 from diffssr.data.images import Picture, write_pictures
 from diffssr.data.video import VIDEO_SUFFIXES, VideoWriter, container_format
 from diffssr.live import gstreamer
@@ -56,7 +56,7 @@ def open_sink(output: PathLike, source: Source, *, keep_topics: bool = False) ->
         for file in gstreamer.files(output):
             refuse_overwrite(file, *source.files)
         return _pipeline(output, source)
-    path = Path(output)
+    path = local_path(output)
     refuse_overwrite(path, *source.files)
     if is_bag:
         return _bag(path, source, keep_topics)
