@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from diffssr.graphs.structure import Structure
 
@@ -85,15 +84,4 @@ def quantised(model: onnx.ModelProto, chosen: Collection[Layer], ranges: dict[st
             elif place == 1 and node.name in convs and value is not None and value.const_value is not None:
                 weight = np.abs(value.const_value.numpy())
                 through_int8(node, place, weight.reshape(len(weight), -1).max(1), axis=0)
-    return ir.serde.serialize_model(result)
-
-
-def unquantised(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The FP16 graph that an INT8 one was made from."""
-    result = ir.serde.deserialize_model(model)
-    for node in result.graph:
-        if node.op_type == "QuantizeLinear":
-            for dequantise in node.successors():
-                ir.convenience.replace_all_uses_with(dequantise.outputs[0], node.inputs[0])  # type: ignore[arg-type]
-    RemoveUnusedNodesPass()(result)
     return ir.serde.serialize_model(result)

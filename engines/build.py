@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.engines import builder, cache, library
+from diffssr.evaluation.reference import make_reference
 from diffssr.formats.artifacts import Kind, kind_of
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.engine import EngineInfo
 from diffssr.formats.graph import read_graph_spec
+from diffssr.formats.reference import Reference
+from diffssr.graphs.structure import read_graph
 
 
 def build_engine(
@@ -18,8 +23,8 @@ def build_engine(
 ) -> tuple[Path, EngineInfo]:
     """Build an engine from an ONNX file, or a bundle's engine ahead of first use. Returns its path and manifest.
 
-    Only a bundle's engine, built for this machine's GPU and without `output`, is also checked; `verify_artifact`
-    checks any other. A build that failed earlier is tried again at once.
+    A bundle's engine that is built for this machine's GPU, without `output`, is checked at once. Any other carries its
+    reference in its manifest, and is checked before its first frame. A build that failed earlier is tried again.
 
     Args:
         source: An .onnx that diffssr exported, or a bundle.
@@ -39,15 +44,27 @@ def build_engine(
         engine = cache.best_engine(bundle, variant)
         return engine.path, engine.info
     graph = Path(source)
+    reference = partial(_reference, graph)
     if kind is Kind.BUNDLE:
         bundle = read_bundle(source)
-        graph = bundle.graph_path(variant or "fp16")
+        graph, reference = bundle.graph_path(variant or "fp16"), partial(bundle.reference)
         refuse_overwrite(output or graph.with_suffix(".engine"), *(bundle.folder / name for name in bundle.hashes))
+    return _build_file(graph, graph.with_suffix(".engine") if output is None else Path(output), sm, variant, reference)
+
+
+def _build_file(
+    graph: Path, engine: Path, sm: int | None, variant: str | None, reference: Callable[[], Reference]
+) -> tuple[Path, EngineInfo]:
     spec = read_graph_spec(graph)  # a bad file is the nearer cause than a missing GPU
     if variant not in (None, actual := spec.precision if spec.fused else "unfused"):
-        raise DiffssrError(f"{source} is {actual}, not {variant}. Leave out --precision, or give a bundle.")
-    path = graph.with_suffix(".engine") if output is None else Path(output)
-    refuse_overwrite(path, graph)
-    if path.suffix.lower() not in (".engine", ".plan", ".trt"):
-        raise DiffssrError(f"{path} would not be known as an engine later. End its name in .engine.")
-    return path, builder.build(graph, path, library.local_target() if sm is None else library.absent_target(sm))
+        raise DiffssrError(f"{graph} is {actual}, not {variant}. Leave out --precision, or give a bundle.")
+    refuse_overwrite(engine, graph)
+    if engine.suffix.lower() not in (".engine", ".plan", ".trt"):
+        raise DiffssrError(f"{engine} would not be known as an engine later. End its name in .engine.")
+    target = library.local_target() if sm is None else library.absent_target(sm)
+    # Random weights never give a user a picture, and a large preset would keep a CPU busy for minutes.
+    return engine, builder.build(graph, engine, target, reference=None if spec.origin.untrained else reference)
+
+
+def _reference(graph: Path) -> Reference:
+    return make_reference(*read_graph(graph))

@@ -1,12 +1,11 @@
-"""A bundle's engines on this device: built on first use, proved against the bundle's reference, then kept."""
+"""This device's engines: built on first use, checked, kept, and chosen between."""
 
 from __future__ import annotations
 
 import hashlib
 import logging
 import shutil
-import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,13 +14,16 @@ from pathlib import Path
 from filelock import FileLock
 
 from diffssr.core.errors import CheckError, DiffssrError
-from diffssr.core.files import atomic_write, cache_folder
-from diffssr.engines import builder, cuda, failures, library
-from diffssr.engines.runner import REBUILD, TensorRtRunner, check_fit, read_engine
-from diffssr.evaluation.parity import against_reference
-from diffssr.evaluation.timing import timed
+from diffssr.core.files import atomic_write, cache_folder, sha256
+from diffssr.engines import builder, failures, library
+from diffssr.engines.check import proven
+from diffssr.engines.runner import REBUILD, check_fit, read_engine
+from diffssr.evaluation.reference import make_reference
 from diffssr.formats.bundle import Bundle
-from diffssr.formats.engine import EngineInfo, Status
+from diffssr.formats.engine import EngineInfo
+from diffssr.formats.graph import read_graph_spec
+from diffssr.formats.reference import Reference
+from diffssr.graphs.structure import read_graph
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +34,25 @@ class CachedEngine:
     path: Path
     info: EngineInfo
 
+    @property
+    def latency_ms(self) -> float:
+        assert self.info.latency_ms is not None
+        return self.info.latency_ms
+
 
 @contextmanager
-def built(graph: Path, graph_hash: str) -> Iterator[tuple[Path, EngineInfo]]:
-    """A graph's engine for this machine, built if need be, and locked for the length of the block."""
-    with _entry(graph_hash, partial(_build, graph)) as entry:
-        yield entry
+def built(graph: Path) -> Iterator[Path]:
+    """A graph's engine for this machine, built if need be but not checked, and locked for the length of the block."""
+    with _entry(sha256(graph), partial(_build, graph)) as path:
+        yield path
+
+
+def graph_engine(graph: Path) -> Path:
+    """The engine of a bare ONNX file, once it has passed against that file in ONNX Runtime."""
+    read_graph_spec(graph).refuse_untrained()
+    with built(graph) as path:
+        _proven(path, lambda: make_reference(*read_graph(graph)))
+    return path
 
 
 def carried_engine(bundle: Bundle, variant: str) -> Path | None:
@@ -55,17 +70,16 @@ def carried_engine(bundle: Bundle, variant: str) -> Path | None:
 
 
 def checked_engine(bundle: Bundle, variant: str) -> CachedEngine:
-    """The bundle's own engine if it passes here, or else one built here. Each is checked once."""
-    graph = bundle.graph_path(variant)
+    """The bundle's own engine if it passes here, or else one built here. CheckError is raised if that fails."""
     if carried := carried_engine(bundle, variant):
         try:
             # It is checked as a copy: the result is this machine's, and the bundle may be read-only.
-            with _entry(read_engine(carried).sha256, partial(_adopt, carried)) as entry:
-                return _passing(_checked(bundle, variant, *entry))
+            with _entry(read_engine(carried).sha256, partial(_adopt, carried)) as path:
+                return CachedEngine(variant, path, _proven(path, bundle.reference))
         except DiffssrError as error:
             log.warning("Not using %s. %s", carried, error)
-    with built(graph, bundle.hashes[graph.name]) as entry:
-        return _checked(bundle, variant, *entry)
+    with built(bundle.graph_path(variant)) as path:
+        return CachedEngine(variant, path, _proven(path, bundle.reference))
 
 
 def forget_failed_builds(bundle: Bundle) -> None:
@@ -74,43 +88,61 @@ def forget_failed_builds(bundle: Bundle) -> None:
 
 
 def best_engine(bundle: Bundle, variant: str | None = None) -> CachedEngine:
-    """The fastest engine that passes. A named variant fails rather than falls back."""
-    passed: list[CachedEngine] = []
-    reasons = []
-    for name in [variant] if variant else bundle.graphs:
-        if passed and name not in ("int8", "fp16"):  # the fallback is never faster
-            break
-        try:
-            passed.append(_passing(checked_engine(bundle, name)))
-        except DiffssrError as error:
-            if variant or len(bundle.graphs) == 1:
-                raise
-            reasons.append(f"{name}: {error}")
-            log.warning("Not using %s: %s", name, error)
-    if not passed:
-        raise CheckError(f"No engine of {bundle.folder} passes here. " + " ".join(reasons))
-    best = min(passed, key=lambda engine: engine.info.latency_ms or 0)
-    if best is not passed[0]:
-        log.warning(
-            "INT8 does not pay here: %.1f ms against FP16's %.1f.", passed[0].info.latency_ms, best.info.latency_ms
-        )
+    """The best of a bundle's engines. A named variant fails rather than falls back."""
+    return choose_engine(lambda _: bundle, [variant] if variant else bundle.graphs)
+
+
+def choose_engine(bundle_of: Callable[[str], Bundle], variants: Collection[str]) -> CachedEngine:
+    """The faster of INT8 and FP16 that passes. `bundle_of` gives the bundle that holds a variant.
+
+    The fallback is built only if neither passes, or if TensorRT failed to fuse a large attention.
+    """
+    failed: list[str] = []
+
+    def passing(*names: str) -> list[CachedEngine]:
+        engines = []
+        for name in (name for name in names if name in variants):
+            try:
+                engines.append(checked_engine(bundle_of(name), name))
+            except DiffssrError as error:
+                if len(variants) == 1:
+                    raise
+                failed.append(f"{name}: {error}")
+                log.warning("Not using %s: %s", name, error)
+        return engines
+
+    best = _faster(passing("int8", "fp16"))
+    if best is None or best.info.stores_scores:
+        for fallback in passing("unfused"):
+            best = fallback if best is None or _faster_or_smaller(fallback, best) else best
+    if best is None:
+        raise CheckError("No engine passes here. " + " ".join(failed))
     log.info(
         "Using the %s engine: %.1f dB from its reference, %.1f ms a pair.",
         best.variant,
         best.info.psnr,
-        best.info.latency_ms,
+        best.latency_ms,
     )
+    if best.info.skipped_tactics:
+        log.info("It was built with too little free memory. Delete %s to try for a faster one.", best.path)
     return best
 
 
-def _passing(engine: CachedEngine) -> CachedEngine:
-    if (info := engine.info).status != "passed":
-        reason = info.reason or f"it is {info.psnr:.1f} dB from its reference"
-        raise CheckError(
-            f"The {engine.variant} engine failed its check, as {reason}: {info.target} computes it wrongly. "
-            f"Use another graph or TensorRT version. To build it again, delete {engine.path}."
-        )
-    return engine
+def _faster(engines: list[CachedEngine]) -> CachedEngine | None:
+    """An engine whose attention fused wins at any speed: the other would take gigabytes."""
+    best = min(engines, key=lambda engine: (engine.info.stores_scores, engine.latency_ms), default=None)
+    if best and best.latency_ms < engines[0].latency_ms:
+        log.info("INT8 does not pay here: %.1f ms against FP16's %.1f.", engines[0].latency_ms, best.latency_ms)
+    return best
+
+
+def _faster_or_smaller(engine: CachedEngine, other: CachedEngine) -> bool:
+    smaller = (engine.info.activation_bytes or 0) < (other.info.activation_bytes or 0)
+    return smaller or engine.latency_ms < other.latency_ms
+
+
+def _proven(path: Path, reference: Callable[[], Reference]) -> EngineInfo:
+    return proven(path, reference, "Use another graph or TensorRT version. To build it again, delete that file.")
 
 
 def _place(key: str) -> Path:
@@ -120,55 +152,32 @@ def _place(key: str) -> Path:
 
 
 @contextmanager
-def _entry(key: str, make: Callable[[Path], EngineInfo]) -> Iterator[tuple[Path, EngineInfo]]:
+def _entry(key: str, make: Callable[[Path], None]) -> Iterator[Path]:
     path = _place(key)
     with FileLock(path.with_name("lock")):  # one build at a time: two would upset each other's timings and memory
         try:
-            info = read_engine(path)
+            read_engine(path)
         except DiffssrError:  # not built yet, or the build was killed
-            info = make(path)
-        yield path, info
+            make(path)
+        yield path
 
 
-def _build(graph: Path, path: Path) -> EngineInfo:
+def _build(graph: Path, path: Path) -> None:
     kept = path.with_name("timing.cache")
+    earlier = kept.read_bytes() if kept.exists() else b""
     # Polygraphy rewrites the timing cache in place, which a kill would leave broken.
     with failures.remembered(path), atomic_write(kept) as draft:
-        draft.write_bytes(kept.read_bytes() if kept.exists() else b"")
+        draft.write_bytes(earlier)
         try:
-            return builder.build(graph, path, library.local_target(), draft)
+            info = builder.build(graph, path, library.local_target(), draft)
         finally:
             Path(f"{draft}.lock").unlink(missing_ok=True)
+        if info.skipped_tactics:  # or the next build would reuse the slower kernels that this one settled for
+            draft.write_bytes(earlier)
 
 
-def _adopt(carried: Path, path: Path) -> EngineInfo:
-    """Whatever another machine found of it is dropped."""
+def _adopt(carried: Path, path: Path) -> None:
+    """Copy an engine into the cache, without another machine's check and timings."""
     with atomic_write(path) as draft:
         shutil.copyfile(carried, draft)
-    info = replace(read_engine(carried), status="compiled, not run", psnr=None, latency_ms=None, memory=None)
-    info.save(path)
-    return info
-
-
-def _checked(bundle: Bundle, variant: str, path: Path, info: EngineInfo) -> CachedEngine:
-    if info.latency_ms is None and info.status != "failed":
-        try:
-            info = _check(bundle, path)
-        except cuda.CudaError as error:
-            if not cuda.caused_by_kernel(error):
-                raise
-            replace(info, status="failed", psnr=0, reason="it faulted").save(path)
-            raise CheckError(f"The {variant} engine faulted, and the next start passes it over. {error}") from error
-        info.save(path)
-    return CachedEngine(variant, path, info)
-
-
-def _check(bundle: Bundle, path: Path) -> EngineInfo:
-    reference = bundle.reference()
-    with TensorRtRunner(path) as runner:
-        psnr, reasons = against_reference(runner, reference)
-        pair = reference.input(runner.spec.size)
-        latency = statistics.median(timed(lambda: runner(pair), runs=20, seconds=3))
-    status: Status = "failed" if reasons else "passed"
-    # Read again, since the runner may have noted the faster memory.
-    return replace(read_engine(path), status=status, psnr=psnr, latency_ms=latency, reason="; ".join(reasons) or None)
+    replace(read_engine(carried), status="compiled, not run", psnr=None, latency_ms=None, memory=None).save(path)

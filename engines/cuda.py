@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -110,30 +111,25 @@ def _initialise() -> None:
 def available_memory() -> int:
     if first_gpu().integrated:  # CUDA counts the page cache as used, though it would be given up
         return 1024 * int(system.read("proc/meminfo").partition("MemAvailable:")[2].split()[0])
-    context = PrimaryContext()
+    with context():
+        return int(call("cuMemGetInfo")[0])
+
+
+@contextmanager
+def context() -> Iterator[None]:
+    """Make the primary context this thread's for a while, then leave the thread as it was.
+
+    TensorRT, PyTorch and the CUDA runtime share that context, so a user's own engines can run beside ours.
+    """
+    call("cuCtxPushCurrent", primary_context())
     try:
-        with context.current():
-            return int(call("cuMemGetInfo")[0])
+        yield
     finally:
-        context.release()
+        call("cuCtxPopCurrent")
 
 
-class PrimaryContext:
-    """The context that TensorRT, PyTorch and the CUDA runtime share, so a user's own engines can run beside ours."""
-
-    def __init__(self) -> None:
-        _initialise()
-        self._device = call("cuDeviceGet", 0)
-        self._context = call("cuDevicePrimaryCtxRetain", self._device)
-
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        """Make it this thread's context for a while, then leave the thread as it was."""
-        call("cuCtxPushCurrent", self._context)
-        try:
-            yield
-        finally:
-            call("cuCtxPopCurrent")
-
-    def release(self) -> None:
-        call("cuDevicePrimaryCtxRelease", self._device)
+@functools.cache
+def primary_context() -> Any:
+    """It is never released. The last release would destroy it, along with what TensorRT keeps in it between engines."""
+    _initialise()
+    return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", 0))

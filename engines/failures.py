@@ -1,6 +1,7 @@
 """A failed build is put off, so that a device does not spend minutes on it at every start.
 
-TensorRT does not tell a passing cause from a lasting one, so no failure is final.
+TensorRT does not tell a passing cause from a lasting one, so no failure is final. A build that ran out of memory is
+not put off at all: the user may have freed some.
 """
 
 from __future__ import annotations

@@ -31,9 +31,10 @@ CHILD = f"import sys; sys.path[:] = sys.argv[3:]; import {__name__} as job; job.
 class JobError(CheckError):
     """The child failed. The message is TensorRT's reason, with no remedy."""
 
-    def __init__(self, reason: str, signal: int) -> None:
+    def __init__(self, reason: str, signal: int, output: str) -> None:
         super().__init__(reason)
         self.signal = signal  # that ended it, or 0
+        self.output = output  # all that it printed
 
 
 class NoRuntimeError(DiffssrError):
@@ -45,12 +46,13 @@ def run(job: str, *, rtx: bool, **arguments: Any) -> str:
     command = [sys.executable, "-c", CHILD, job, json.dumps(arguments), *sys.path]
     environment = os.environ | {"POLYGRAPHY_USE_TENSORRT_RTX": str(int(rtx))}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
+    output = done.stdout + done.stderr
     if done.returncode:
         # TensorRT gives its reason only to the logger.
-        logged = re.findall(r"^\[[E!]\] (.*)", done.stdout + done.stderr, re.MULTILINE)
+        logged = re.findall(r"^\[[E!]\] (.*)", output, re.MULTILINE)
         reasons = logged or done.stderr.splitlines()[-1:] or [f"it crashed with status {done.returncode}"]
-        raise JobError(" ".join(reasons), max(-done.returncode, 0))
-    return done.stdout
+        raise JobError(" ".join(reasons), max(-done.returncode, 0), output)
+    return output
 
 
 def run_engine(

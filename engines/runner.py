@@ -19,10 +19,10 @@ from numpy.typing import NDArray
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import sha256
 from diffssr.core.pair import StereoPair
-from diffssr.engines import cuda, library
+from diffssr.engines import cuda, library, system
 from diffssr.engines.cuda import call
 from diffssr.engines.slot import CLOSED, Slot, Streams, device_memory
-from diffssr.evaluation.timing import timed_overlapped
+from diffssr.evaluation.timing import timed_overlapped, warm_clocks
 from diffssr.formats.engine import EngineInfo, Memory
 from diffssr.formats.graph import INPUT, OUTPUT
 from diffssr.formats.inputs import NOISE, Inputs
@@ -34,11 +34,13 @@ REBUILD = "Run `diffssr build` on this machine, or use a bundle, which rebuilds 
 
 
 def read_engine(path: Path) -> EngineInfo:
-    """An engine's manifest, once the file is known to be whole."""
+    """An engine's manifest, once the file is known to be whole. Timings from another power mode are left out."""
     info = EngineInfo.load(path)
     if sha256(path) != info.sha256:
         cause = "is cut short or altered" if path.stat().st_size else "is empty"
         raise DiffssrError(f"{path} {cause}. It was built for {info.target}. {REBUILD}")
+    if info.power_mode != (mode := system.power_mode()):
+        return replace(info, latency_ms=None, memory=None, power_mode=mode)
     return info
 
 
@@ -67,11 +69,12 @@ class TensorRtRunner(GraphRunner):
         check_fit(path, info)
         super().__init__(info.graph, f"{info.target.library.replace('_', '-')}-{info.graph.precision}")
         self.memory: Memory = memory or info.memory or _faster_memory(path, info)
-        self._cuda: cuda.PrimaryContext | None = cuda.PrimaryContext()
+        self.latency_ms = info.latency_ms  # as timed at first use
+        self._closed = False
         self._lock, self._owned = threading.Lock(), ExitStack()
         try:
-            with self._using() as context:
-                self._open(path, info, context)
+            with self._using():
+                self._open(path, info)
         except BaseException:
             self.close()
             raise
@@ -99,25 +102,27 @@ class TensorRtRunner(GraphRunner):
         with self._using():
             self._slots[-1].rerun()
 
+    def noise_pair(self) -> StereoPair:
+        """Random views of its size, to time it with."""
+        width, height = self.spec.size
+        return StereoPair(*np.random.default_rng(0).integers(0, 256, (2, height, width, 3), np.uint8))
+
     def close(self) -> None:
         with self._lock:
-            context, self._cuda = self._cuda, None
-            if context is not None:
-                try:
-                    with context.current():
-                        self._owned.close()
-                finally:
-                    context.release()
+            if not self._closed:
+                self._closed = True
+                with cuda.context():
+                    self._owned.close()
 
     @contextmanager
-    def _using(self) -> Iterator[cuda.PrimaryContext]:
+    def _using(self) -> Iterator[None]:
         with self._lock:
-            if self._cuda is None:
+            if self._closed:
                 raise DiffssrError(CLOSED)
-            with self._cuda.current():
-                yield self._cuda
+            with cuda.context():
+                yield
 
-    def _open(self, path: Path, info: EngineInfo, context: cuda.PrimaryContext) -> None:
+    def _open(self, path: Path, info: EngineInfo) -> None:
         trt, owned = importlib.import_module(info.target.library), self._owned
         unloadable = f"TensorRT cannot load {path}, built for {info.target}; its reason is above. {REBUILD}"
         owned.callback(self._drop_engine)
@@ -150,9 +155,7 @@ class TensorRtRunner(GraphRunner):
                 raise DiffssrError(unloadable)
             execution.set_device_memory(int(activations), size)
             tensors, mapped = views | self._noise, self.memory == "mapped"
-            self._slots.append(
-                Slot(context, self._streams, execution, tensors, self._resident, mapped=mapped, owned=owned)
-            )
+            self._slots.append(Slot(self._streams, execution, tensors, self._resident, mapped=mapped, owned=owned))
 
     def _require(self, name: str, tensor: NDArray[Any]) -> None:
         if name == OUTPUT or self._layout.get(name) != (tensor.dtype, tensor.shape):
@@ -186,12 +189,11 @@ def _faster_memory(path: Path, info: EngineInfo) -> Memory:
     """A Jetson's GPU can read the CPU's memory in place, but on an Orin without its cache: only a timing decides."""
     if not cuda.first_gpu().integrated:
         return "copies"
-    width, height = info.graph.size
-    pair = StereoPair(*np.random.default_rng(0).integers(0, 256, (2, height, width, 3), np.uint8))
 
     def trial(memory: Memory) -> tuple[float, NDArray[Any]]:
         with TensorRtRunner(path, memory) as runner:
-            tensor = runner.encode(pair)
+            tensor = runner.encode(runner.noise_pair())
+            warm_clocks(runner.rerun)
             return timed_overlapped(partial(runner.launch, tensor), runs=30, seconds=2)[1], runner.infer(tensor)
 
     (copied, expected), (mapped, got) = trial("copies"), trial("mapped")

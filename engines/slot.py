@@ -14,7 +14,7 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from diffssr.core.errors import CheckError, DiffssrError
-from diffssr.engines.cuda import PrimaryContext, call
+from diffssr.engines.cuda import call, context
 from diffssr.formats.graph import OUTPUT
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,6 @@ class Slot:
 
     def __init__(
         self,
-        context: PrimaryContext,
         streams: Streams,
         execution: Any,
         tensors: Mapping[str, NDArray[Any]],
@@ -73,7 +72,7 @@ class Slot:
         mapped: bool,
         owned: ExitStack,
     ) -> None:
-        self._context, self._streams, self._execution, self._mapped = context, streams, execution, mapped
+        self._streams, self._execution, self._mapped = streams, execution, mapped
         self._host: dict[str, NDArray[Any]] = {}
         self._device: dict[str, Any] = {}
         self._flight: Flight | None = None
@@ -118,7 +117,7 @@ class Slot:
         call("cuEventSynchronize", self._computed)
 
     def _collect(self) -> NDArray[Any]:
-        with self._context.current():
+        with context():
             call("cuEventSynchronize", self._computed if self._mapped else self._downloaded)
         return self._host[OUTPUT].copy()
 

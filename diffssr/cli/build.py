@@ -26,9 +26,11 @@ def command(
 ) -> None:
     """Build a TensorRT engine."""
     path, info = diffssr.build_engine(source, output, sm=sm, variant=variant)
-    advice = "" if info.status == "passed" else " Check it with `diffssr verify` on its GPU."
+    advice = "" if info.status == "passed" else " It is checked on its GPU before its first frame."
+    fields = asdict(info)
+    del fields["reference"]  # hundreds of kilobytes of pictures
     emit(
         as_json,
-        {"path": path, **asdict(info)},
+        {"path": path, **fields},
         f"{path}: {info.graph.precision} for {info.target}: {info.status}.{advice}",
     )

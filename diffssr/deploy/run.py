@@ -17,19 +17,19 @@ from diffssr.core.pair import Size
 from diffssr.data.capture import Capture
 from diffssr.deploy.cost import Cost, inspect_graph, live_advice
 from diffssr.deploy.denoise import check_denoise, level_to_bake
-from diffssr.deploy.expected import make_reference
 from diffssr.deploy.report import write_report
 from diffssr.deploy.triton import check_repository, write_repository
 from diffssr.deploy.verify import footage_of, pytorch_cases, verify_bundle
 from diffssr.engines import builder, cache, library
 from diffssr.evaluation.parity import Parity
+from diffssr.evaluation.reference import make_reference
 from diffssr.export.run import exported
 from diffssr.formats import bundle as bundles
 from diffssr.formats.artifacts import Model
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.graphs.bands import finished
 from diffssr.graphs.structure import write_graph
-from diffssr.model.weights import open_weights
+from diffssr.model.weights import in_pytorch, open_weights
 from diffssr.rig.grids import Patch, raw_geometry, work_size
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
 
@@ -117,10 +117,11 @@ def deploy_bundle(
         graphs = {name: spec for name, (_, spec) in made.items()}
         log.info("Comparing with PyTorch.")
         cases = pytorch_cases(weights, graphs["fp16"], footage)
-        make_reference(*made.get("int8", fp16), weights).save(folder / bundles.REFERENCE)
+        reference = make_reference(*made.get("int8", fp16), in_pytorch(weights, graphs["fp16"]))
+        reference.save(folder / bundles.REFERENCE)
         bundles.write_manifest(folder, graphs, {})
         if target:
-            builder.build(folder / "fp16.onnx", folder / "fp16.engine", target)
+            builder.build(folder / "fp16.onnx", folder / "fp16.engine", target, reference=lambda: reference)
         bundle = bundles.read_bundle(folder)
         checks = verify_bundle(bundle, cases)
         warnings = _judge(checks)
@@ -132,8 +133,8 @@ def deploy_bundle(
         if cause := library.why_no_engine():
             warnings.append(f"No engine ran, as {cause}. The device builds and checks its own on first use.")
         else:
-            ran = (name for name in graphs if any(c.name == f"{name} engine" and c.psnr for c in checks))
-            latencies = {name: cache.checked_engine(bundle, name).info.latency_ms for name in ran}
+            ran = (name for name in graphs if any(c.name == f"{name} engine" and c.status == "passed" for c in checks))
+            latencies = {name: cache.checked_engine(bundle, name).latency_ms for name in ran}
             if any(check.name.endswith(" engine") and check.status == "passed" for check in checks):
                 log.info("This machine will use the %s engine.", cache.best_engine(bundle).variant)
         notes = {"checks": [asdict(check) for check in checks], "warnings": warnings, "latency_ms": latencies}

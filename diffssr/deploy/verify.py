@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,18 +13,17 @@ from diffssr.core.pair import to_float
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
 from diffssr.data.samples import Sample, checked_scenes, samples
-from diffssr.deploy import expected
 from diffssr.engines import cache, library
-from diffssr.engines.runner import TensorRtRunner, read_engine
+from diffssr.engines.check import check_engine, reference_of
+from diffssr.engines.runner import read_engine
 from diffssr.evaluation.parity import Case, Parity, against_reference, compare
 from diffssr.formats.artifacts import Kind, Model, is_foreign, kind_of, spec_of
 from diffssr.formats.bundle import Bundle, read_bundle
 from diffssr.formats.graph import GraphSpec
-from diffssr.formats.reference import Reference
 from diffssr.graphs.contract import GraphRunner
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import read_graph
-from diffssr.model.weights import open_like, original_weights
+from diffssr.model.weights import in_pytorch, open_like, original_weights
 from diffssr.rig.rectifier import Rectifier, RigFiles
 
 if TYPE_CHECKING:
@@ -91,9 +89,9 @@ def verify_artifact(
     if bundle and weights is None and footage is None:
         log.info("Without the weights and PyTorch, the bundle is compared with its stored outputs.")
         return Verdict(verify_bundle(bundle, None))
-    if kind is Kind.ENGINE and weights is None and footage is None and (parity := _bare_engine(path, None, None)):
-        log.info("Without the weights and PyTorch, the engine was compared with its graph in ONNX Runtime.")
-        return Verdict([parity])
+    if kind is Kind.ENGINE and weights is None and footage is None and (reference := reference_of(path)):
+        log.info("Without the weights and PyTorch, the engine is compared with its stored output.")
+        return Verdict([check_engine(path, reference)])
     if weights is None:
         with needs_host("Comparing with PyTorch"):
             import diffssr.model.checkpoint  # noqa: F401
@@ -107,9 +105,9 @@ def verify_artifact(
     own = weights.origin.fingerprint == spec.origin.fingerprint and strip is None
     if bundle:
         return Verdict(verify_bundle(bundle, cases, own=own))
-    if kind is Kind.ENGINE and own and (parity := _bare_engine(path, None, cases)):
-        return Verdict([parity])
-    with TensorRtRunner(path) if kind is Kind.ENGINE else open_graph(path) as runner:
+    if kind is Kind.ENGINE:
+        return Verdict([check_engine(path, reference_of(path) if own else None, cases, record=own)])
+    with open_graph(path) as runner:
         return Verdict([compare(path.name, runner, cases)])
 
 
@@ -121,31 +119,9 @@ def footage_of(
     return None if data is None else Footage(data, rig, capture=capture, topics=topics)
 
 
-def verify_engine(engine: Path, graph: Path | None = None) -> Parity | None:
-    """Check a bare engine against its graph and its weights, whichever are at hand. None if neither is."""
-    spec = read_engine(engine).graph
-    weights = original_weights(spec.origin)
-    return _bare_engine(engine, graph, pytorch_cases(weights, spec, None) if weights else None)
-
-
-def _bare_engine(engine: Path, graph: Path | None, cases: list[list[Case]] | None) -> Parity | None:
-    """Its manifest keeps the result."""
-    reference = expected.reference_for(engine, graph)
-    if reference is None and cases is None:
-        return None
-    with TensorRtRunner(engine) as runner:
-        parity = against_stored(engine.name, runner, reference) if reference else None
-        if cases and (parity is None or parity.status == "passed"):
-            parity = compare(engine.name, runner, cases)
-    assert parity is not None
-    with suppress(DiffssrError):  # in a read-only folder it is checked at each start
-        replace(read_engine(engine), status=parity.status, psnr=parity.psnr, reason=_reason(parity)).save(engine)
-    return parity
-
-
 def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None) -> list[list[Case]]:
     """For each scene, its crops with PyTorch's answers."""
-    pytorch, rectifier = expected.in_pytorch(weights, spec), footage.rectifier if footage else Rectifier()
+    pytorch, rectifier = in_pytorch(weights, spec), footage.rectifier if footage else Rectifier()
 
     def answered(sample: Sample) -> Case:
         pytorch.bind(sample.inputs)
@@ -168,7 +144,7 @@ def verify_bundle(bundle: Bundle, cases: list[list[Case]] | None, *, own: bool =
                 parity = compare(graph.name, runner, cases) if cases else None
                 # An engine of a graph that misses its own reference could never pass.
                 if parity is None or (own and variant == "fp16" and parity.status == "passed"):
-                    stored = against_stored(graph.name, runner, reference)
+                    stored = against_reference(graph.name, runner, reference)
                     parity = parity if parity and stored.status == "passed" else stored
                 checks.append(parity)
         if cause is None:
@@ -187,10 +163,6 @@ def not_run(engine: Path, cause: str) -> Parity:
     return Parity(engine.name, info.graph.precision, str(info.target), "compiled, not run", reasons=[cause])
 
 
-def _reason(parity: Parity) -> str | None:
-    return "; ".join(parity.reasons) or None
-
-
 def _weights(spec: GraphSpec, against: Model | None, strip: int | None) -> Checkpoint | None:
     if against is None:
         return original_weights(spec.origin if strip is None else replace(spec.origin, strip=strip))
@@ -202,18 +174,6 @@ def _engine(bundle: Bundle, variant: str, cases: list[list[Case]] | None, *, own
     try:
         engine = cache.checked_engine(bundle, variant)
     except DiffssrError as error:
-        return Parity(
-            name, bundle.graphs[variant].precision, str(library.local_target()), "failed", reasons=[str(error)]
-        )
-    with TensorRtRunner(engine.path) as runner:
-        parity = against_stored(name, runner, bundle.reference())
-        if cases and parity.status == "passed":
-            parity = compare(name, runner, cases)
-    if own and parity.status != engine.info.status and (cases or parity.status == "failed"):
-        replace(engine.info, status=parity.status, psnr=parity.psnr or 0, reason=_reason(parity)).save(engine.path)
-    return parity
-
-
-def against_stored(name: str, runner: GraphRunner, reference: Reference) -> Parity:
-    psnr, reasons = against_reference(runner, reference)
-    return Parity(name, runner.spec.precision, runner.backend, "failed" if reasons else "passed", psnr, reasons=reasons)
+        target = str(library.local_target())
+        return Parity(name, bundle.graphs[variant].precision, target, "failed", reasons=[str(error)])
+    return replace(check_engine(engine.path, bundle.reference(), cases, record=own), name=name)

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from diffssr.core.errors import DiffssrError, needs_host
-from diffssr.core.files import sha256
 from diffssr.core.pair import Size, StereoPair, fill
 from diffssr.data.samples import sample_pair
 from diffssr.deploy.sizing import GraphMaker, exported_size
@@ -182,7 +181,7 @@ class Bench:
             self.rows.append(Latency(name, skipped=str(error)))
             return
         self._attempt(f"{name}, ONNX Runtime", onnxruntime)
-        self.engine(name, engine or (lambda held: held.enter_context(engines.built(graph, sha256(graph)))[0]))
+        self.engine(name, engine or (lambda held: held.enter_context(engines.built(graph))))
 
     def engine(self, name: str, find: Callable[[ExitStack], Path]) -> None:
         def ways(name: str) -> Iterator[Latency]:

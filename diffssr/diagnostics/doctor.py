@@ -107,11 +107,25 @@ def _jetson() -> list[Finding]:
     return [
         Finding("JetPack", f"{jetpack} (L4T {release[0]}.{release[1]})", old if release < (36, 4) else None),
         Finding("Power mode", mode, None if "MAXN" in mode else slow),
+        *_clocks(),
         Finding("CSI tools", "installed")
         if shutil.which("gst-launch-1.0")
         else Finding("CSI tools", "none", "`sudo apt install gstreamer1.0-tools gstreamer1.0-plugins-good`."),
         _onnxruntime(),
     ]
+
+
+def _clocks() -> list[Finding]:
+    if not (clocks := system.gpu_clocks()):
+        return []
+    least, most = clocks
+    if least == most:
+        return [Finding("GPU clock", f"locked at {most} MHz")]
+    remedy = (
+        "Run `sudo jetson_clocks` after each boot, above all before an engine is built: TensorRT chooses kernels "
+        "by timing them, and a clock that follows the load also adds latency."
+    )
+    return [Finding("GPU clock", f"follows the load, from {least} to {most} MHz", remedy)]
 
 
 def _onnxruntime() -> Finding:

@@ -20,12 +20,13 @@ from diffssr.core.pair import Size, fill
 from diffssr.data.footage import Footage
 from diffssr.data.samples import sample_pair
 from diffssr.deploy.sizing import DEFAULT_SIZE, GraphMaker, exported_size
-from diffssr.deploy.verify import verify_artifact, verify_engine
+from diffssr.deploy.verify import verify_artifact
 from diffssr.diagnostics.bench import benchmark
 from diffssr.diagnostics.doctor import describe
 from diffssr.engines import cuda, library, polygraphy_job
 from diffssr.engines.build import build_engine
-from diffssr.engines.runner import TensorRtRunner, read_engine
+from diffssr.engines.check import check_engine, reference_of
+from diffssr.engines.runner import TensorRtRunner
 from diffssr.formats import shipped
 from diffssr.formats.artifacts import Kind, Model, is_foreign, kind_of, name_of, path_of, spec_of
 from diffssr.formats.bundle import read_bundle
@@ -98,7 +99,7 @@ def check_hardware(
             attempt(f"{name} build", partial(_build, graph, engine), graph)
             if not bundle:
                 against = model if is_foreign(model) else None
-                check = partial(_parity, engine, against, data) if has_host() else partial(_graph_parity, engine, graph)
+                check = partial(_parity, engine, against, data) if has_host() else partial(_stored_parity, engine)
                 attempt(f"{name} parity", check, engine)
             attempt(f"{name} runners", partial(_compare_runners, engine), engine)
             attempt(f"{name} latency", partial(_latency, engine, seconds), engine)
@@ -139,11 +140,10 @@ def _parity(artifact: Path, against: Model | None, data: PathLike | None) -> Any
     return checks
 
 
-def _graph_parity(engine: Path, graph: Path) -> str:
-    verify_engine(engine, graph)
-    info = read_engine(engine)
-    found = f"{info.psnr:.1f} dB from its graph in ONNX Runtime"
-    if info.status != "passed":
+def _stored_parity(engine: Path) -> str:
+    parity = check_engine(engine, reference_of(engine))
+    found = f"{parity.psnr:.1f} dB from its graph in ONNX Runtime"
+    if parity.status != "passed":
         raise CheckError(f"It is {found}, and fails.")
     return found
 

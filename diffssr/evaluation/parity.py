@@ -95,8 +95,8 @@ def _output(runner: GraphRunner, case: Case) -> NDArray[Any]:
     return output
 
 
-def against_reference(runner: GraphRunner, reference: Reference) -> tuple[float, list[str]]:
-    """The dB from a stored output, in the worse view, and the reasons for which it fails."""
+def against_reference(name: str, runner: GraphRunner, reference: Reference) -> Parity:
+    """Compare with a stored output. The PSNR is that of the worse view."""
     spec = runner.spec
     runner.bind(spec.probe_inputs())
     got, expected = output_crops(runner(reference.probe(spec))), reference.expected(spec)
@@ -104,12 +104,12 @@ def against_reference(runner: GraphRunner, reference: Reference) -> tuple[float,
     closeness = decibels(max(squared_error(got[:, eye], expected[:, eye]) for eye in (0, 1)))
     least = required_psnr(spec)
     reasons = [] if closeness >= least else [f"it is {closeness:.1f} dB from the stored output, under {least:g}"]
-    # INT8's rounding can be as large as all that an attention adds, but it does not lean the way that a failure does.
-    for name, effect in reference.effects.items():
+    # Projecting the error onto an attention's effect tells INT8's rounding from a broken attention kernel.
+    for attention, effect in reference.effects.items():
         lost = float(np.sum((got.astype(float) - expected) * effect) / np.sum(np.square(effect, dtype=float)))
         if abs(lost) > ATTENTION_LOST:
-            reasons.append(f"its {name} is off by {abs(lost):.0%} of what that adds")
-    return closeness, reasons
+            reasons.append(f"its {attention} is off by {abs(lost):.0%} of what that adds")
+    return Parity(name, spec.precision, runner.backend, "failed" if reasons else "passed", closeness, reasons=reasons)
 
 
 def required_psnr(spec: GraphSpec) -> float:

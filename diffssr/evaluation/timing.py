@@ -18,6 +18,11 @@ def timed(action: Callable[[], object], runs: int, seconds: float = float("inf")
     return times
 
 
+def warm_clocks(action: Callable[[], object]) -> None:
+    """A GPU's clocks rise with its load, so a short timing from idle is too slow."""
+    timed(action, runs=100, seconds=2, warm_up=0)
+
+
 def per_second(times: list[float]) -> float:
     return 1e3 * len(times) / sum(times)
 

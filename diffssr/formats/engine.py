@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -42,6 +42,11 @@ class EngineInfo:
     graph_sha256: str | None = None
     fused_attention: int | None = None  # how many such kernels it has
     memory: Memory | None = None  # the faster on a Jetson, once both were timed
+    power_mode: str | None = None  # a Jetson's, in which `latency_ms` and `memory` were timed
+    activation_bytes: int | None = None  # the working memory that TensorRT asks for
+    stores_scores: bool = False  # a large attention did not fuse, so the engine takes far more memory than planned
+    skipped_tactics: int = 0  # kernels that the builder could not try, for lack of memory
+    reference: str | None = field(default=None, repr=False)  # from `Reference.to_text`, to check a bare engine with
 
     def save(self, engine: Path) -> None:
         with atomic_write(manifest_path(engine)) as draft:

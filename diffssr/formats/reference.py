@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +20,7 @@ from diffssr.formats.inputs import RESTORE_GRID
 
 CROP, GRID = 48, 3
 EFFECT = "without "
+DAMAGE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def output_crops(output: StereoPair) -> Pixels:
@@ -48,16 +52,32 @@ class Reference:
             return self.outputs["int8"]
         return self.outputs["pytorch" if "pytorch" in self.outputs else "onnxruntime"]
 
-    def save(self, path: Path) -> None:
+    def save(self, file: Path | BinaryIO) -> None:
         effects = {EFFECT + name: change for name, change in self.effects.items()}
-        np.savez_compressed(path, tile=self.tile.stacked(), **self.outputs, **effects)  # type: ignore[arg-type]
+        np.savez_compressed(file, tile=self.tile.stacked(), **self.outputs, **effects)  # type: ignore[arg-type]
+
+    def to_text(self) -> str:
+        """The same file in base64, for an engine's manifest."""
+        self.save(file := io.BytesIO())
+        return base64.b64encode(file.getvalue()).decode()
 
     @classmethod
     def load(cls, path: Path) -> Reference:
         try:
-            with np.load(path, allow_pickle=False) as arrays:
-                stored = dict(arrays)
-            effects = {name.removeprefix(EFFECT): stored.pop(name) for name in list(stored) if name.startswith(EFFECT)}
-            return cls(StereoPair(*stored.pop("tile")), stored, effects)
-        except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            return cls._read(path)
+        except DAMAGE as error:
             raise DiffssrError(f"{path} is damaged ({error}). Copy the bundle again.") from error
+
+    @classmethod
+    def from_text(cls, text: str, engine: Path) -> Reference:
+        try:
+            return cls._read(io.BytesIO(base64.b64decode(text)))
+        except DAMAGE as error:
+            raise DiffssrError(f"The manifest of {engine} is damaged ({error}). Copy or build it again.") from error
+
+    @classmethod
+    def _read(cls, file: Path | BinaryIO) -> Reference:
+        with np.load(file, allow_pickle=False) as arrays:
+            stored = dict(arrays)
+        effects = {name.removeprefix(EFFECT): stored.pop(name) for name in list(stored) if name.startswith(EFFECT)}
+        return cls(StereoPair(*stored.pop("tile")), stored, effects)

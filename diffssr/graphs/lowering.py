@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from diffssr.graphs.structure import Attention, Structure
 
@@ -39,6 +40,17 @@ def lowered(model: onnx.ModelProto, *, round_fp16: bool, fuse: bool = True) -> o
                 _round(node, value)
     graph.opset_imports["com.microsoft"] = 1
     return ir.to_proto(edited)
+
+
+def unquantised(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The FP16 graph that an INT8 one was made from."""
+    result = ir.serde.deserialize_model(model)
+    for node in result.graph:
+        if node.op_type == "QuantizeLinear":
+            for dequantise in node.successors():
+                ir.convenience.replace_all_uses_with(dequantise.outputs[0], node.inputs[0])  # type: ignore[arg-type]
+    RemoveUnusedNodesPass()(result)
+    return ir.serde.serialize_model(result)
 
 
 def is_plain(attention: Attention, structure: Structure) -> bool:

@@ -11,10 +11,12 @@ from diffssr.core.files import sha256
 from diffssr.formats import shipped
 from diffssr.formats.artifacts import Foreign, Kind, Model, is_foreign, kind_of, name_of
 from diffssr.formats.bundle import read_bundle
-from diffssr.formats.graph import Origin
+from diffssr.formats.graph import GraphSpec, Origin
+from diffssr.formats.inputs import noise_input
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
+    from diffssr.model.runner import TorchRunner
 
 
 def has_host() -> bool:
@@ -43,6 +45,21 @@ def open_like(model: Model, origin: Origin, strip: int | None = None) -> Checkpo
     elif origin.convention and not isinstance(model, Foreign):
         model = Foreign(model, **origin.convention)
     return open_weights(model, "Comparing with PyTorch", strip)
+
+
+def in_pytorch(weights: Checkpoint, spec: GraphSpec) -> TorchRunner:
+    """The network on the CPU, told what the graph has baked in."""
+    from diffssr.model.runner import TorchRunner
+
+    network, told = weights.network, spec.noise_input or spec.denoise is not None
+    if network.config.scale != spec.scale or spec.grids > network.takes_grids or told > network.takes_noise:
+        raise DiffssrError(
+            f"{weights.origin.model} has another scale or other inputs than this x{spec.scale} graph. "
+            "Give the graph's own weights."
+        )
+    runner = TorchRunner(network, "cpu")
+    runner.bind({} if spec.denoise is None else noise_input(spec.denoise))
+    return runner
 
 
 def original_weights(origin: Origin) -> Checkpoint | None:

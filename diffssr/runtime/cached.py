@@ -17,14 +17,15 @@ from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.files import atomic_folder, cache_folder
 from diffssr.core.pair import Size
 from diffssr.data.samples import drawn_pair
-from diffssr.deploy.expected import make_reference
 from diffssr.engines import cache
 from diffssr.engines.runner import TensorRtRunner
+from diffssr.evaluation.reference import make_reference
 from diffssr.formats import shipped
 from diffssr.formats.bundle import REFERENCE, Bundle, read_bundle, write_manifest
 from diffssr.formats.graph import GraphSpec
 from diffssr.graphs.pinning import pinned
 from diffssr.graphs.structure import write_graph
+from diffssr.model.weights import in_pytorch
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
@@ -76,16 +77,8 @@ def exported_bundle(weights: Checkpoint, size: Size, variant: str = "fp16", *, g
 
 
 def checked_runner(bundle_of: Callable[[str], Bundle], variant: str | None) -> TensorRtRunner:
-    """The fallback is made only once the fused engine has failed, and a named variant has none."""
-    bundle = bundle_of(variant or "fp16")
-    try:
-        engine = cache.best_engine(bundle)
-    except DiffssrError as error:
-        if variant:
-            raise
-        log.warning("Not using fp16: %s", error)
-        engine = cache.best_engine(bundle_of("unfused"))
-    return TensorRtRunner(engine.path)
+    """Each variant's bundle is made only when its engine is wanted. A named variant has no fallback."""
+    return TensorRtRunner(cache.choose_engine(bundle_of, [variant] if variant else ["fp16", "unfused"]).path)
 
 
 def _cached(key: object, variant: str, make: Callable[[], Exported], weights: Checkpoint | None) -> Bundle:
@@ -97,6 +90,6 @@ def _cached(key: object, variant: str, make: Callable[[], Exported], weights: Ch
         log.info("Computing what an engine must give at %s. This is done once.", spec.size)
         with atomic_folder(folder) as draft:
             write_graph(draft / f"{variant}.onnx", model, spec)
-            make_reference(model, spec, weights).save(draft / REFERENCE)
+            make_reference(model, spec, weights and in_pytorch(weights, spec)).save(draft / REFERENCE)
             write_manifest(draft, {variant: spec}, {})
         return read_bundle(folder)

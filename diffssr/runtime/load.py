@@ -8,22 +8,23 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-from diffssr.core.errors import CheckError, DiffssrError
-from diffssr.core.files import sha256
+from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
 from diffssr.deploy.denoise import check_denoise
-from diffssr.deploy.verify import verify_engine
 from diffssr.engines import cache, library
-from diffssr.engines.runner import TensorRtRunner, check_fit, read_engine
+from diffssr.engines.check import open_engine
+from diffssr.engines.runner import TensorRtRunner
+from diffssr.evaluation.reference import computed_by
 from diffssr.formats import shipped
 from diffssr.formats.artifacts import Kind, Model, kind_of, name_of, spec_of
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.graph import GraphSpec, read_graph_spec
+from diffssr.formats.reference import Reference
 from diffssr.graphs.contract import GraphRunner
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import read_graph
-from diffssr.model.weights import has_host, open_weights
+from diffssr.model.weights import has_host, in_pytorch, open_weights, original_weights
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
 from diffssr.runtime import cached
 from diffssr.runtime.bicubic import BicubicRunner
@@ -108,7 +109,7 @@ def _open(model: Model, backend: Backend, strip: int | None, variant: str | None
     spec = spec_of(path)
     if variant not in (None, actual := spec.precision if spec.fused else "unfused"):
         raise DiffssrError(f"{model} is {actual}, not {variant}. Give a bundle that has that graph.")
-    return OpenModel.of(_engine(path) if kind is Kind.ENGINE else _graph(path, backend))
+    return OpenModel.of(open_engine(path, _from_pytorch) if kind is Kind.ENGINE else _graph(path, backend))
 
 
 def _on_gpu(backend: Backend) -> bool:
@@ -120,34 +121,18 @@ def _on_gpu(backend: Backend) -> bool:
     return backend != "onnxruntime"
 
 
-def _engine(path: Path, graph: Path | None = None) -> GraphRunner:
-    info = read_engine(path)
-    info.graph.refuse_untrained()
-    status, reason = info.status, info.reason
-    if status != "failed":
-        check_fit(path, info)
-    if status == "compiled, not run" and (parity := verify_engine(path, graph)):
-        status, reason = parity.status, "; ".join(parity.reasons)
-    if status == "failed":
-        raise CheckError(
-            f"{path} failed its check{f', as {reason}' if reason else ''}: TensorRT computes it wrongly. "
-            "Use a bundle, which has a fallback."
-        )
-    if status != "passed":
-        log.warning(
-            "%s has never been checked, and TensorRT can build engines that compute wrong pictures. "
-            "Put the .onnx that it was built from beside it, and it is checked at the next start.",
-            path,
-        )
-    return TensorRtRunner(path)
+def _from_pytorch(spec: GraphSpec) -> Reference | None:
+    """For an older engine that carries no reference, if the weights that it was made from are still here."""
+    if spec.precision == "int8" or (weights := original_weights(spec.origin)) is None:
+        return None
+    return computed_by("pytorch", in_pytorch(weights, spec), spec)
 
 
 def _graph(path: Path, backend: Backend) -> GraphRunner:
     read_graph_spec(path).refuse_untrained()
     if not _on_gpu(backend):
         return OnnxRunner(*read_graph(path))
-    with cache.built(path, sha256(path)) as (engine, _):
-        return _engine(engine, path)
+    return TensorRtRunner(cache.graph_engine(path))
 
 
 def _bundle(folder: Path, backend: Backend, variant: str | None) -> GraphRunner:

@@ -11,7 +11,7 @@ from diffssr.calibration import qdq, ranges, selection
 from diffssr.calibration.int8 import _share
 from diffssr.data.footage import Footage
 from diffssr.data.samples import Sample, checked_scenes, scored_crops
-from diffssr.graphs.lowering import lowered
+from diffssr.graphs.lowering import lowered, unquantised
 from diffssr.graphs.structure import Structure, read_graph, write_graph
 from tests.support import making
 from tests.support.toys import toy_graph
@@ -149,5 +149,5 @@ def test_a_convolution_that_was_kept_in_fp32_is_left_alone(graph):
 
 
 def test_the_fp16_graph_comes_back_from_the_int8_one(bundle):
-    fp16, back = onnx.load(bundle / "fp16.onnx"), qdq.unquantised(onnx.load(bundle / "int8.onnx"))
+    fp16, back = onnx.load(bundle / "fp16.onnx"), unquantised(onnx.load(bundle / "int8.onnx"))
     assert [(n.name, n.input) for n in back.graph.node] == [(n.name, n.input) for n in fp16.graph.node]

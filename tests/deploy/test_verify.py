@@ -1,5 +1,3 @@
-from contextlib import nullcontext
-
 import numpy as np
 import onnx
 import pytest
@@ -14,7 +12,7 @@ from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model import checkpoint
 from tests.support.fake_gpu import FakeGpu
 from tests.support.making import SMALL_PAPER, save_active_network, save_pair, write_pairs
-from tests.support.toys import toy_bundle, toy_graph
+from tests.support.toys import toy_bundle
 from tests.support.warping import simulated_rig
 
 SIZE = Size(96, 48)
@@ -125,30 +123,6 @@ def test_verify_marks_a_bare_engine(graph, cli, tmp_path, monkeypatch):
     assert cli("verify", engine, "--data", data).code == 1
     with pytest.raises(CheckError, match=r"failed its check, as .* dB from"):
         load_runner(engine)
-
-
-@pytest.mark.parametrize("wrong", [False, True])
-@pytest.mark.parametrize("at_hand", ["its graph", "its weights", "a shipped graph"])
-def test_a_bare_engine_is_checked_before_its_first_frame(graph, tmp_path, monkeypatch, at_hand, wrong):
-    source = toy_graph(tmp_path / "rt.onnx") if at_hand == "its graph" else graph
-    FakeGpu(monkeypatch).wrong = {"rt"} if wrong else set()
-    engine, _ = build_engine(source, tmp_path / "e.engine")
-    missing = {"its weights": "diffssr.formats.shipped.graph", "a shipped graph": "diffssr.model.weights.has_host"}
-    if at_hand in missing:
-        monkeypatch.setattr(missing[at_hand], lambda *_: None)
-    with pytest.raises(CheckError, match="failed its check") if wrong else nullcontext():
-        load_runner(engine).close()
-    assert read_engine(engine).status == ("failed" if wrong else "passed")
-
-
-def test_an_engine_with_nothing_to_compare_with_says_so(cli, tmp_path, monkeypatch, caplog):
-    FakeGpu(monkeypatch)
-    engine, _ = build_engine(toy_graph(tmp_path / "toy.onnx"), tmp_path / "device/e.engine")
-    toy_graph(tmp_path / "device/toy.onnx", activation_bytes=1)
-    load_runner(engine).close()
-    assert "never been checked" in caplog.text and read_engine(engine).status == "compiled, not run"
-    (tmp_path / "toy.onnx").rename(tmp_path / "device/any-name.onnx")
-    assert cli("verify", engine).code == 0 and read_engine(engine).status == "passed"
 
 
 def test_verify_retires_an_engine_that_has_gone_wrong(cli, tmp_path, monkeypatch):

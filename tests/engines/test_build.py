@@ -91,12 +91,13 @@ def test_int8_keeps_attention_fused_and_the_unfused_graph_has_none(bundle):
 
 
 @pytest.mark.parametrize("large", [False, True])
-def test_an_fp32_graph_and_one_in_bands_build(cli, tmp_path, large):
+def test_an_fp32_graph_and_one_in_bands_build(tmp_path, large):
     if large:
         GraphMaker("rt-x2").write(tmp_path / "g.onnx", Size(1280, 720))
     else:
         export_onnx("rt-x2", "37x21", tmp_path / "g.onnx", precision="fp32", io="float")
-    assert cli("build", tmp_path / "g.onnx", "--sm", 86, "--json").json["status"] == "compiled, not run"
+    info = builder.build(tmp_path / "g.onnx", tmp_path / "g.engine", library.absent_target(86))
+    assert info.status == "compiled, not run" and not info.stores_scores
     assert (tmp_path / "g.engine").stat().st_size > 10**5
 
 
@@ -145,4 +146,4 @@ def test_a_killed_build_leaves_the_old_engine(tmp_path, monkeypatch, signal, wor
     with pytest.raises(DiffssrError, match=words) as caught:
         builder.build(toy_graph(tmp_path / "g.onnx"), tmp_path / "e.engine", library.absent_target(86))
     assert files_in(tmp_path) == ["e.engine", "g.onnx"] and (tmp_path / "e.engine").read_bytes() == b"old"
-    assert isinstance(caught.value, builder.BuildError) == (signal == 9)  # a stop is not held against the graph
+    assert not isinstance(caught.value, builder.BuildError)  # neither is held against the graph

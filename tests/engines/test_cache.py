@@ -7,11 +7,17 @@ from dataclasses import replace
 import pytest
 
 from diffssr import CheckError, DiffssrError, build_engine, load_runner
-from diffssr.engines import builder, cache, failures, library
+from diffssr.engines import builder, cache, failures, library, polygraphy_job
 from diffssr.engines.runner import read_engine
-from diffssr.formats.bundle import read_bundle
+from diffssr.evaluation.reference import make_reference
+from diffssr.formats.bundle import REFERENCE, read_bundle, write_manifest
+from diffssr.graphs.bands import finished
+from diffssr.graphs.structure import read_graph, write_graph
+from tests.engines.conftest import CLOCK
 from tests.support.making import files_in
 from tests.support.toys import toy_bundle, toy_graph
+
+COMPILE = builder.compile_graph  # before the stand-in replaces it
 
 
 def built(gpu):
@@ -74,21 +80,21 @@ def test_two_users_of_the_cache_share_one_build_and_a_broken_entry_is_rebuilt(gp
 def test_a_failed_build_is_put_off_but_never_for_good(gpu, toy, monkeypatch):
     tries, now, bundle = [], [time.time()], read_bundle(toy)
 
-    def killed(graph, *rest):
+    def crashed(graph, *rest):
         if graph.stem != "int8":
             return gpu.compile(graph, *rest)
         tries.append(graph)
-        raise builder.BuildError("It was killed.")
+        raise builder.BuildError("It crashed.")
 
     def start(days=0):
         now[0] += days * failures.DAY
         assert cache.best_engine(bundle).variant == "fp16"
         return len(tries)
 
-    monkeypatch.setattr(builder, "compile_graph", killed)
+    monkeypatch.setattr(builder, "compile_graph", crashed)
     monkeypatch.setattr(failures, "time", type("Clock", (), {"time": lambda: now[0]}))
     assert [start(), start(), start(0.9), start(0.2), start(1.9), start(0.2)] == [1, 1, 1, 2, 2, 3]
-    with pytest.raises(CheckError, match=r"earlier build failed\. It was killed\..*96 hours.*delete \S+\.failed"):
+    with pytest.raises(CheckError, match=r"earlier build failed\. It crashed\..*96 hours.*delete \S+\.failed"):
         cache.best_engine(bundle, "int8")
     gpu.free_memory *= 2
     assert [start(), start(), start(-10_000)] == [4, 4, 5]
@@ -123,7 +129,8 @@ def test_a_bundles_own_engine_is_checked_and_used(gpu, toy, carried):
 def test_a_bundles_own_engine_is_not_taken_at_its_word(gpu, toy, carried, caplog):
     replace(read_engine(carried), status="passed", psnr=99.0, latency_ms=1.0).save(carried)
     gpu.wrong = {"fp16"}
-    assert cache.checked_engine(read_bundle(toy), "fp16").info.status == "failed"
+    with pytest.raises(CheckError, match="failed its check"):
+        cache.checked_engine(read_bundle(toy), "fp16")
     assert f"Not using {carried}" in caplog.text and built(gpu) == ["fp16"]
 
 
@@ -141,12 +148,67 @@ def test_a_bundles_own_engine_that_does_not_fit_is_passed_over(gpu, toy, carried
     assert build_engine(toy, variant="fp16")[1].status == "passed" and built(gpu) == ["fp16"]
 
 
-def test_too_few_fused_attentions_give_a_warning(graph, gpu, cli, tmp_path):
-    result = cli("build", graph, "-o", tmp_path / "e.engine", "--json")
-    assert result.json["fused_attention"] == 3 and "warning" not in result.err
-    gpu.unfused = {graph.stem}
-    result = cli("build", graph, "-o", tmp_path / "e.engine", "--json")
-    assert result.json["fused_attention"] == 0 and "fused only 0 of the graph's 3 attentions" in result.err
+@pytest.mark.parametrize(("times_planned", "kept"), [(1.3, "fp16"), (12, "unfused")])
+def test_an_unfused_attention_gives_way_to_the_fallback_only_if_it_costs_memory(
+    gpu, graph, tmp_path, caplog, times_planned, kept
+):
+    model, spec = read_graph(graph)
+    graphs = {"fp16": (model, spec), "unfused": finished(model, spec, fused=False)}
+    for name, made in graphs.items():
+        write_graph(tmp_path / f"{name}.onnx", *made)
+    make_reference(model, spec).save(tmp_path / REFERENCE)
+    write_manifest(tmp_path, {name: made[1] for name, made in graphs.items()}, {})
+    gpu.unfused, gpu.slow = {"fp16"}, {"unfused"}
+    gpu.activations = {"fp16": int(times_planned * spec.activation_bytes)}
+    assert cache.best_engine(read_bundle(tmp_path)).variant == kept
+    assert ("did not fuse" in caplog.text) == ("unfused" in built(gpu)) == (kept == "unfused")
+
+
+STOPPED = "[E] Error Code 10: Could not find any implementation for node {ForeignNode[body/Transpose...body/Add]}.\n"
+SKIPPED = "[W] UNSUPPORTED_STATE: Skipping tactic 4 due to insufficient memory on requested size of 622080000.\n"
+
+
+@pytest.mark.parametrize(
+    "cause",
+    ["NvMapMemAllocInternalTagged: 1075072515 error 12\n", "[E] CUDA error 2 for 622080000-byte allocation\n", SKIPPED],
+)
+def test_a_build_that_runs_out_of_memory_says_so_and_is_not_put_off(gpu, jetson, toy, monkeypatch, cause):
+    with monkeypatch.context() as failing:
+        failing.setattr(builder, "compile_graph", COMPILE)
+        failing.setattr(polygraphy_job, "CHILD", f"import sys; print({cause + STOPPED!r}); sys.exit(1)")
+        with pytest.raises(CheckError, match=r"ran out of memory.*drop_caches") as caught:
+            cache.best_engine(read_bundle(toy), "fp16")
+    assert "Transpose" not in str(caught.value)
+    assert cache.best_engine(read_bundle(toy), "fp16").info.status == "passed"
+
+
+def test_skipped_tactics_are_shown_and_stay_out_of_the_timing_cache(gpu, toy, caplog):
+    gpu.build_log = 3 * SKIPPED
+    path, _ = build_engine(toy, variant="fp16")
+    assert "skipped 3 tactics" in caplog.text and "622080000" in caplog.text and f"delete {path}" in caplog.text
+    gpu.build_log = ""
+    path.unlink()
+    assert build_engine(toy, variant="fp16")[1].skipped_tactics == 0 and gpu.builds[1] == ("fp16", b"")
+
+
+@pytest.mark.parametrize("change", [{"var/lib/nvpmodel/status": "pmode:0001"}, {f"{CLOCK}/min_freq": "1020000000"}])
+def test_another_power_mode_times_again_and_builds_nothing(gpu, jetson, toy, change):
+    def choice():
+        engine = cache.best_engine(read_bundle(toy))
+        return engine.variant, engine.info.memory
+
+    gpu.integrated, gpu.slow = True, {"fp16", "copies"}
+    assert choice() == ("int8", "mapped")
+    gpu.slow = {"int8", "mapped"}
+    assert choice() == ("int8", "mapped")
+    jetson(change)
+    assert choice() == ("fp16", "copies") and len(gpu.builds) == 2
+
+
+def test_the_primary_context_is_retained_once(gpu, toy):
+    for _ in range(2):
+        load_runner(toy).close()
+    assert gpu.calls["cuDevicePrimaryCtxRetain"] == 1
 
 
 def test_a_build_that_would_not_fit_names_a_size_that_does(gpu, cli, tmp_path):

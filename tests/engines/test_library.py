@@ -17,12 +17,6 @@ def build(gpu, cli, tmp_path, monkeypatch):
     return lambda: cli("build", toy_graph(tmp_path / "g.onnx"))
 
 
-@pytest.fixture
-def jetson(tmp_path):
-    (tmp_path / "etc").mkdir()
-    (tmp_path / "etc/nv_tegra_release").write_text("# R36 (release), REVISION: 4.3, GCID: 1")
-
-
 def remedies():
     return {finding.name: finding.remedy for finding in diagnose()}
 

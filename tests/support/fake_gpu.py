@@ -6,6 +6,7 @@ output overwritten before it was read.
 """
 
 import ctypes
+import functools
 import sys
 import threading
 import time
@@ -27,7 +28,8 @@ class FakeGpu:
     def __init__(self, monkeypatch):
         self.name, self.sm, self.free_memory = "Fake Orin", 87, 8 * 10**9
         self.integrated, self.driver_version, self.init_status = False, 13000, Status.CUDA_SUCCESS
-        self.eager, self.can_capture = False, True
+        self.eager, self.can_capture, self.build_log = False, True, ""
+        self.activations = {}  # in bytes, by variant
         # Each holds variants, which are graphs' file stems. `slow` may also hold "copies" or "mapped".
         self.wrong, self.slow, self.faulty, self.unfused = set(), set(), set(), set()
         self.calls, self.builds, self.arguments = Counter(), [], {}
@@ -37,6 +39,7 @@ class FakeGpu:
         self.trt = fake_tensorrt.module(self)
         monkeypatch.setitem(sys.modules, "tensorrt", self.trt)
         monkeypatch.setattr(cuda, "driver", Driver(self))
+        monkeypatch.setattr(cuda, "primary_context", functools.cache(cuda.primary_context.__wrapped__))
         monkeypatch.setattr(builder, "compile_graph", self.compile)
         monkeypatch.setattr(timing, "perf_counter", lambda: time.perf_counter() + self.delay)
         monkeypatch.setattr(polygraphy_job, "CHILD", polygraphy_job.CHILD.replace("job.main", CHILD))
@@ -46,7 +49,7 @@ class FakeGpu:
         engine.write_bytes(graph.stem.encode() + b"\n" + graph.read_bytes())
         if timing_cache:
             timing_cache.write_bytes(timing_cache.read_bytes() + b"t")
-        return ""
+        return self.build_log
 
     def leaks(self):
         held = len(self.memory) + len(self.streams) + len(self.events)
@@ -103,11 +106,7 @@ class FakeGpu:
         return self.free_memory, 8 * 10**9
 
     def cuDevicePrimaryCtxRetain(self, device):
-        self.alive["context"] += 1
         return 1
-
-    def cuDevicePrimaryCtxRelease(self, device):
-        self.alive["context"] -= 1
 
     def cuCtxPushCurrent(self, context):
         self.contexts[threading.get_ident()] += 1

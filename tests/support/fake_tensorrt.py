@@ -41,10 +41,9 @@ def module(gpu):
 
 
 class Engine:
-    device_memory_size_v2 = 1024
-
     def __init__(self, gpu, variant, data):
         self.gpu, self.variant, self.model = gpu, variant.decode(), onnx.load_model_from_string(data)
+        self.device_memory_size_v2 = gpu.activations.get(self.variant, 1024)
         graph = self.model.graph
         self.inputs = [value.name for value in graph.input]
         self.tensors = {value.name: value.type.tensor_type for value in (*graph.input, *graph.output)}
