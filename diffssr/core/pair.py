@@ -14,6 +14,7 @@ from diffssr.core.errors import DiffssrError
 
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]
+MAX_PIXELS = 130_000_000  # of one picture, in a file or in a bag
 
 
 class Size(NamedTuple):

@@ -30,6 +30,8 @@ class Capture:
         swap: The right view comes first.
         max_skew_ms: How far apart two sources' pictures may be and still pair. By default half a frame.
         timeout: The seconds without a pair after which the stream gives up.
+        joined: Each file of a folder holds both views.
+        bit_depth: How many bits of a 16-bit picture are used. By default the fewest that hold its values.
     """
 
     size: str | tuple[int, int] | None = None
@@ -43,6 +45,8 @@ class Capture:
     swap: bool = False
     max_skew_ms: float | None = None
     timeout: float = 20
+    joined: bool = False
+    bit_depth: int | None = None
 
     def __post_init__(self) -> None:
         for flag, value, least, most in (
@@ -54,6 +58,7 @@ class Capture:
             ("--gain", self.gain, 0, 10**6),
             ("--max-skew", self.max_skew_ms, 0, 10**9),
             ("--timeout", self.timeout, 0.001, 10**6),
+            ("--bit-depth", self.bit_depth, 8, 16),
         ):
             if value is not None and not least <= value <= most:
                 raise DiffssrError(f"{flag} cannot be {value}. Give {least} to {most}.")

@@ -18,7 +18,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, atomic_write, cannot_write, existing_file
-from diffssr.core.pair import Pixels, Size, StereoPair
+from diffssr.core.pair import MAX_PIXELS, Pixels, Size, StereoPair
 from diffssr.data.layout import Layout
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,6 @@ NAMES = "PNG, JPEG, TIFF, WebP, BMP or PGM"
 SUFFIXES = {".png", ".jpg", ".jpeg", ".mpo", ".jps", ".pns", ".tif", ".tiff", ".webp", ".bmp", ".pgm", ".ppm", ".pnm"}
 STEREO_SUFFIXES = {".mpo", ".jps", ".pns"}  # read, but not written
 UNREAD_SUFFIXES = {".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw", ".exr", ".jxl"}
-MAX_PIXELS = 130_000_000
 STAMP = "diffssr"
 DARK = 64  # the peak that 14 bits in a 16-bit file come to
 NEW_SUBFILE_TYPE, REDUCED_OR_MASK = 254, 0b101
