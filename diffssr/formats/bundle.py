@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file, sha256
 from diffssr.formats import records
+from diffssr.formats.camera import CameraRecord
 from diffssr.formats.graph import GraphSpec
 from diffssr.formats.reference import Reference
 
@@ -22,6 +23,7 @@ class Bundle:
     folder: Path
     graphs: dict[str, GraphSpec]
     hashes: dict[str, str]
+    camera: CameraRecord | None = None  # if it was made with a rig or a region
 
     @property
     def spec(self) -> GraphSpec:
@@ -37,10 +39,14 @@ class Bundle:
         return Reference.load(self.folder / REFERENCE)
 
 
-def write_manifest(folder: Path, graphs: dict[str, GraphSpec], notes: dict[str, Any]) -> None:
+def write_manifest(
+    folder: Path, graphs: dict[str, GraphSpec], notes: dict[str, Any], camera: CameraRecord | None = None
+) -> None:
     """`notes` are for people: nothing reads them back."""
     hashes = {name: sha256(folder / name) for name in _files(graphs)}
     fields = {"graphs": {name: spec.fields() for name, spec in graphs.items()}, "sha256": hashes, "notes": notes}
+    if camera:
+        fields["camera"] = asdict(camera)
     (folder / MANIFEST).write_text(records.dump("bundle", fields, indent=2) + "\n")
 
 
@@ -55,13 +61,14 @@ def read_bundle(folder: PathLike) -> Bundle:
             raise ValueError("unknown graphs")
         graphs = {name: GraphSpec.from_fields(fields["graphs"][name]) for name in VARIANTS if name in fields["graphs"]}
         hashes = {name: fields["sha256"][name] for name in _files(graphs)}
+        camera = records.convert(fields["camera"], CameraRecord) if "camera" in fields else None
     for name, expected in hashes.items():
         file = folder / name
         if not file.resolve().is_relative_to(folder.resolve()):
             raise DiffssrError(f"{file} links to a file outside its bundle. Copy the bundle again, with `cp -rL`.")
         if not file.is_file() or sha256(file) != expected:
             raise DiffssrError(f"{file} is missing or does not match its hash. Copy the bundle again.")
-    return Bundle(folder, graphs, hashes)
+    return Bundle(folder, graphs, hashes, camera)
 
 
 def _files(graphs: dict[str, GraphSpec]) -> list[str]:

@@ -75,6 +75,11 @@ class Rig:
         return rig if baseline_mm is None else replace(rig, baseline_mm=baseline_mm)
 
     @classmethod
+    def of_reader(cls, read: Callable[[Size], Geometry]) -> Rig:
+        """From a function that gives the geometry for raw views of a size."""
+        return cls(_Cameras(read))
+
+    @classmethod
     def of_entries(cls, entries: dict[str, Any], *, rectified: bool = False) -> Rig:
         """From what a rig file would hold. `rectified` says that the views already are."""
         return cls(_Cameras(partial(assemble, [containers.flattened(entries)], rectified=rectified)))

@@ -1,0 +1,58 @@
+"""A rig to the record that a bundle carries, and back."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Size
+from diffssr.formats.camera import CameraRecord, EyeRecord, RigRecord
+from diffssr.rig.geometry import Eye, Geometry, Lens, Remark
+from diffssr.rig.plan import Plan
+from diffssr.rig.rig import Rig
+
+
+def camera_record(plan: Plan) -> CameraRecord | None:
+    """None for a plan that leaves the views as they are."""
+    if not (plan.whole or plan.roi or plan.resize):
+        return None
+    return CameraRecord(plan.raw, plan.whole and _rig_record(plan.whole), plan.roi, plan.resize)
+
+
+def stored_rig(camera: CameraRecord, bundle: str) -> Rig:
+    size, record = Size(*camera.size), camera.rig
+
+    def geometry(raw: Size) -> Geometry:
+        assert record
+        if raw != size:
+            raise DiffssrError(
+                f"The rig in {bundle} is for views of {size}, and these are {raw}. "
+                "Give their own rig as --rig, or deploy again for this camera."
+            )
+        remark = Remark(*record.remark) if record.remark else None
+        return Geometry(_eye(record.left), _eye(record.right), Size(*record.size), record.metric, record.warps, remark)
+
+    return (Rig.of_reader(geometry) if record else Rig()).framed(camera.roi, camera.resize)
+
+
+def _rig_record(geometry: Geometry) -> RigRecord:
+    remark = (geometry.remark.level, geometry.remark.text) if geometry.remark else None
+    left, right = map(_eye_record, geometry.cameras)
+    return RigRecord(left, right, geometry.size, bool(geometry.metric), bool(geometry.warps), remark)
+
+
+def _eye_record(eye: Eye) -> EyeRecord:
+    return EyeRecord(
+        matrix=eye.lens.matrix.ravel().tolist(),
+        distortion=eye.lens.distortion.ravel().tolist(),
+        fisheye=bool(eye.lens.fisheye),
+        rotation=eye.rotation.ravel().tolist(),
+        projection=eye.projection.ravel().tolist(),
+        turned=None if eye.turned is None else eye.turned.ravel().tolist(),
+    )
+
+
+def _eye(record: EyeRecord) -> Eye:
+    lens = Lens(np.reshape(record.matrix, (3, 3)), np.array(record.distortion), record.fisheye)
+    turned = None if record.turned is None else np.reshape(record.turned, (3, 3))
+    return Eye(lens, np.reshape(record.rotation, (3, 3)), np.reshape(record.projection, (3, 4)), turned)
