@@ -14,7 +14,8 @@ from diffssr.data.images import Picture, read_pair, write_pictures
 from diffssr.data.layout import Layout
 from diffssr.data.resize import resize_pair, shrink
 from diffssr.data.samples import sample_pair
-from diffssr.data.video import Timing, VideoWriter
+from diffssr.data.video import Timing
+from diffssr.data.video_writer import VideoWriter
 from diffssr.deploy.run import deploy_bundle
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.formats.shipped import DEFAULT_MODEL

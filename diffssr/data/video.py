@@ -1,4 +1,4 @@
-"""Video files, through PyAV."""
+"""Reading video files, through PyAV."""
 
 from __future__ import annotations
 
@@ -11,15 +11,12 @@ from itertools import chain
 from pathlib import Path
 
 import av
-import numpy as np
-from av.video.reformatter import ColorRange
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file
 from diffssr.core.pair import Pixels
 from diffssr.core.pairing import Pairer
 from diffssr.data import video_tags as tags
-from diffssr.data.audio import AudioCopy
 from diffssr.data.images import STEREO_SUFFIXES, read_views, warn_of_depth
 from diffssr.data.layout import Layout
 from diffssr.data.video_damage import Salvage, broken_at, stated_frames
@@ -58,7 +55,7 @@ class VideoReader:
         broken = broken_at(self.path)
         try:
             # The index at the end of a fragmented MP4 leads past a hole.
-            self._container = _open(self.path, {"use_mfra_for": "pts"} if broken else {})
+            self._container = open_container(self.path, {"use_mfra_for": "pts"} if broken else {})
         except av.FFmpegError as error:
             raise DiffssrError(f"{path} is cut short or is not a video ({error.strerror}). Copy it again.") from error
         try:
@@ -168,76 +165,8 @@ def _start(reader: VideoReader, first: VideoReader) -> float:
     return first.timing.start + offset
 
 
-def _open(path: Path, options: dict[str, str] | None = None) -> av.container.InputContainer:
+def open_container(path: Path, options: dict[str, str] | None = None) -> av.container.InputContainer:
     # With sortdts an AVI is read by its index, without which the frames after a hole would move up into it.
     options = {"fflags": "+sortdts"} | (options or {})
     # An absolute path cannot be taken for one of FFmpeg's protocols.
     return av.open(str(path.resolve()), container_options=options, metadata_errors="replace")
-
-
-class VideoWriter:
-    """H.264 by libx264, since an Orin Nano has no hardware encoder. `audio` names a file whose audio is copied."""
-
-    def __init__(self, path: Path, timing: Timing, *, live: bool = False, audio: Path | None = None) -> None:
-        # Fragments are complete as they are written, so a recording outlives a crash or a full disk.
-        crash_safe = {"movflags": "frag_every_frame+empty_moov+default_base_moof", "flush_packets": "1"}
-        options = crash_safe | {"cluster_time_limit": "200"} if live else {}
-        self._container = av.open(str(path.resolve()), "w", container_format(path), container_options=options)
-        self._timing, self._last = timing, -1
-        self._stream = self._container.add_stream("libx264", rate=timing.rate)
-        # With B-frames, MP4 gets the length of uneven footage wrong.
-        self._stream.options = {"crf": "16", "bf": "0"} | (
-            {"preset": "ultrafast", "tune": "zerolatency"} if live else {}
-        )
-        # One tag only: FFmpeg 9 cannot convert a file that has both.
-        if timing.stereo and container_format(path) == "matroska":
-            self._stream.metadata["stereo_mode"] = "top_bottom" if timing.stereo.top_bottom else "left_right"
-        elif timing.stereo:
-            self._stream.options["x264-params"] = f"frame-packing={4 if timing.stereo.top_bottom else 3}"
-        codec = self._stream.codec_context
-        self._stream.time_base = codec.time_base = timing.tick
-        codec.color_range = ColorRange.MPEG
-        codec.color_primaries, codec.color_trc = timing.primaries, timing.transfer
-        if timing.pixel_aspect:
-            codec.sample_aspect_ratio = timing.pixel_aspect
-        self._audio = AudioCopy(_open(audio), audio, self._container, timing.start) if audio else None
-
-    def write(self, image: Pixels, time: float) -> None:
-        stream, timing = self._stream, self._timing
-        if self._last < 0:
-            stream.height, stream.width = image.shape[:2]
-            stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
-            untagged = timing.untagged_hd and tags.is_hd(stream.width, stream.height)
-            stream.codec_context.colorspace = tags.UNSPECIFIED if untagged else timing.matrix
-        if image.shape[:2] != (stream.height, stream.width):
-            raise DiffssrError("The frames change size, which one video cannot hold. Write to a folder.")
-        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
-        frame.colorspace = timing.matrix
-        frame = frame.reformat(format=stream.pix_fmt, dst_color_range=ColorRange.MPEG)
-        frame.pts = self._last = max(round(time / timing.tick), self._last + 1)
-        frame.time_base = timing.tick
-        self._mux(frame)
-        if self._audio:
-            self._audio.copy_until(time + 1 / float(timing.rate))
-
-    def _mux(self, frame: av.VideoFrame | None) -> None:
-        for packet in self._stream.encode(frame):
-            packet.duration = max(round(1 / self._timing.rate / self._timing.tick), 1)  # or the last frame has none
-            self._container.mux(packet)
-
-    def close(self) -> None:
-        try:
-            if self._last >= 0:
-                self._mux(None)
-                if self._audio:
-                    self._audio.copy_until(float("inf"))
-        finally:
-            if self._audio:
-                self._audio.close()
-            self._container.close()
-
-
-def container_format(path: Path) -> str:
-    if path.suffix.lower() not in VIDEO_SUFFIXES:
-        raise DiffssrError(f"Cannot write video as {path.name}. End its name in {', '.join(VIDEO_SUFFIXES)}.")
-    return VIDEO_SUFFIXES[path.suffix.lower()]

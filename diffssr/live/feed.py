@@ -25,7 +25,8 @@ READER = (
     "fdsrc blocksize=1048576 ! matroskademux ! rawvideoparse use-sink-caps=true ! "
     "queue max-size-buffers=0 max-size-bytes=0 max-size-time=200000000 ! videoconvert"
 )
-BLOCK_BYTES, OVER_A_PIPE = 2**23, 2**17
+BLOCK_BYTES = 14 * 10**6
+PIPE_BYTES = 2**20  # the most that Linux grants by default. With the usual 64 kB, a picture takes 150 reads
 INTERRUPTED_SECONDS = 2  # that a picture may still take after Ctrl-C
 # Matroska's element IDs.
 EBML, DOC_TYPE, SEGMENT, VOID, INFO, TIMESTAMP_SCALE = 0x1A45DFA3, 0x4282, 0x18538067, 0xEC, 0x1549A966, 0x2AD7B1
@@ -40,7 +41,7 @@ class Feed:
     def __init__(self, pipeline: str, rate: Fraction, timeout: float) -> None:
         self._name, self._rate, self._timeout = redacted(pipeline), rate, timeout
         rest = re.sub(r"^\s*appsrc[^!]*!", "", pipeline)
-        self._launch = Launch(f"{READER} ! {rest}", "--quiet", stdin=subprocess.PIPE)
+        self._launch = Launch(f"{READER} ! {rest}", "--quiet", stdin=subprocess.PIPE, pipesize=PIPE_BYTES)
         # A write to a pipe cannot time out, so a thread does it.
         self._thread = futures.ThreadPoolExecutor(1)
         self._pending = self._thread.submit(self._push, _preamble())
@@ -59,7 +60,9 @@ class Feed:
     def write(self, image: Pixels, ns: int) -> None:
         header = b""
         if not self._shape:
-            self._shape, self._start, header = image.shape, ns, _tracks(image.shape[1], len(image), self._rate)
+            self._shape, self._start, header = image.shape, ns, _tracks(image, self._rate)
+        if image.shape[2:] != self._shape[2:]:
+            raise DiffssrError("The frames change between grey and colour, which one pipeline cannot take.")
         if image.shape != self._shape:
             raise DiffssrError("The frames change size, which one pipeline cannot take. Give --resize.")
         self._last = max(ns - self._start, self._last + 1)
@@ -118,13 +121,15 @@ class Feed:
 
 
 def _preamble() -> bytes:
+    """Padded to more than the pipe holds, so that writing it ends only once the pipeline reads."""
     info = _element(INFO, _element(TIMESTAMP_SCALE, 1))  # in nanoseconds
     header = _element(EBML, _element(DOC_TYPE, b"matroska"))
-    return header + _head(SEGMENT, UNKNOWN_LENGTH) + info + _element(VOID, bytes(OVER_A_PIPE))
+    return header + _head(SEGMENT, UNKNOWN_LENGTH) + info + _element(VOID, bytes(2 * PIPE_BYTES))
 
 
-def _tracks(width: int, height: int, rate: Fraction) -> bytes:
-    video = _element(WIDTH, width) + _element(HEIGHT, height) + _element(FOURCC, b"RGB\x18")
+def _tracks(image: Pixels, rate: Fraction) -> bytes:
+    fourcc = b"Y800" if image.ndim == 2 else b"RGB\x18"
+    video = _element(WIDTH, image.shape[1]) + _element(HEIGHT, len(image)) + _element(FOURCC, fourcc)
     fields = {NUMBER: 1, UID: 1, TYPE: 1, DEFAULT_DURATION: round(SECOND / rate)}
     track = b"".join(map(_element, fields, fields.values())) + _element(CODEC, b"V_UNCOMPRESSED")
     return _element(TRACKS, _element(TRACK, track + _element(VIDEO, video)))

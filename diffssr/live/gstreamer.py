@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import io
 import os
 import re
@@ -12,6 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import cv2
 
@@ -23,10 +25,15 @@ REMEDY = (
 )
 REMEDIES = {
     "nvarguscamerasrc": "CSI cameras need a Jetson, and `sudo apt install nvidia-l4t-gstreamer`.",
+    "gdppay": "Run `sudo apt install gstreamer1.0-plugins-bad`.",
     "nvv4l2h264enc": "Without a hardware encoder, which an Orin Nano lacks, use x264enc.",
 }
-TO_APPSINK = "videoconvert ! video/x-raw,format=BGR ! appsink sync=false max-buffers=1"
+# Given the choice, videoconvert leaves a grey camera grey.
+TO_APPSINK = "videoconvert ! video/x-raw,format={BGR,GRAY8} ! appsink sync=false max-buffers=1"
 WORD = r'(?:"(?:\\.|[^"\\])*"|\\.|\S)+'
+FILE_URI = r"(?i)file:(?://[^/]*)?([^?]*)"
+# A property's value, or a URI in an element's place. They may overlap, as in a nested pipeline.
+VALUE = rf"(?:=\s*|(?=\bfile:))(?=('[^']*'|{WORD}))"
 
 
 def available() -> bool:
@@ -53,8 +60,24 @@ def check_elements(pipeline: str) -> None:
 
 
 def files(pipeline: str) -> tuple[Path, ...]:
-    """What its `location` properties name."""
-    return tuple(Path(re.sub(r'\\(.)|"', r"\1", word)) for word in re.findall(rf"\blocation=({WORD})", pipeline))
+    """The existing files that it may open. Elements name theirs by many properties, so every value counts."""
+    names = set()
+    for value in re.findall(VALUE, pipeline, re.IGNORECASE) + re.findall(VALUE, _unescaped(pipeline), re.IGNORECASE):
+        for name in (_unescaped(value), _unescaped(value).strip("\"'")):
+            names.add(unquote(name_in_uri[1]) if (name_in_uri := re.match(FILE_URI, name)) else name)
+    numbered = (path for name in names for path in _numbered(name))
+    return tuple(map(Path, sorted(filter(os.path.isfile, {*names, *numbered}))))
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\(.)", r"\1", text)
+
+
+def _numbered(name: str) -> list[str]:
+    """The files that a pattern such as `%05d.png` stands for."""
+    parts = [part.replace("%%", "%") for part in re.split(r"%[\d.]*[diu]", name)]
+    pattern = " *[0-9]+".join(map(re.escape, parts))
+    return [path for path in glob.glob("*".join(map(glob.escape, parts))) if re.fullmatch(pattern, path)]
 
 
 def is_pipeline(text: str) -> bool:
@@ -63,12 +86,12 @@ def is_pipeline(text: str) -> bool:
 
 def is_finite(pipeline: str) -> bool:
     """OpenCV cannot tell an end from a fault, so the pipeline's text decides."""
-    return bool(re.search(r"filesrc\b|\bnum-buffers=|\buri=.?file:", pipeline))
+    return bool(re.search(r"filesrc\b|\bnum-buffers\s*=|\buri\s*=\s*.?file:", pipeline))
 
 
 def is_live(pipeline: str) -> bool:
     return not is_finite(pipeline) or bool(
-        re.search(r"is-live=(true|1)|v4l2src|nvarguscamerasrc|rtspsrc|udpsrc", pipeline)
+        re.search(r"is-live\s*=\s*(true|1)|v4l2src|nvarguscamerasrc|rtspsrc|udpsrc", pipeline)
     )
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,12 +14,16 @@ from itertools import chain, count
 from pathlib import Path
 
 import av
+import cv2
+import numpy as np
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, atomic_write, local_path, refuse_inside, refuse_overwrite
-from diffssr.data.images import Picture, write_pictures
-from diffssr.data.video import VIDEO_SUFFIXES, VideoWriter, container_format
+from diffssr.core.pair import Pixels, StereoPair
+from diffssr.data.video import VIDEO_SUFFIXES
+from diffssr.data.video_writer import DEFAULT_QP, MAX_QP, VideoWriter, container_format
 from diffssr.live import gstreamer
+from diffssr.live.backlog import Backlog
 from diffssr.live.feed import Feed
 from diffssr.live.frame import SECOND, Frame
 from diffssr.live.ros_bags import bag_sink, is_bag_sink
@@ -27,11 +32,13 @@ from diffssr.live.sources import Source
 log = logging.getLogger(__name__)
 
 NOT_EMPTY = "{} is not empty, and two recordings would mix. Choose a new folder."
+NOT_A_VIDEO = "--qp is the quality of a video output, such as -o run.mp4. Give one, or leave it out."
+MOST_PNG_THREADS = 8  # each holds a frame, so this also bounds the memory
 
 
 @dataclass(frozen=True)
 class Sink:
-    write: Callable[[Frame], None]
+    write: Callable[[Frame], Future[None] | None]  # a future, if the frame is finished in the background
     camera_info: Path | None = None  # the folder in which to describe its cameras, if it has one
 
 
@@ -40,29 +47,33 @@ def is_pipeline_sink(output: PathLike) -> bool:
     if not isinstance(output, str):
         return False
     chained = re.fullmatch(r"(?s)\s*(?:[a-z][\w-]*\s|video/x-)(?:.*\s)?! (.*)", output)
-    if chained and "=" not in output:
+    if chained and not re.search("=|://", output):
         return Path(chained[1]).suffix.lower() not in VIDEO_SUFFIXES
     return bool(chained or re.fullmatch(r"[a-z0-9]+sink( .*=.*)?", output))
 
 
-def open_sink(output: PathLike, source: Source, *, keep_topics: bool = False) -> AbstractContextManager[Sink]:
+def open_sink(
+    output: PathLike, source: Source, *, raw: bool = False, qp: int | None = None, keep_topics: bool = False
+) -> AbstractContextManager[Sink]:
     """A pipeline, a bag or a video if the name has a suffix, or else a folder of images.
 
     A bad output is refused at once, and nothing is made until the result is entered.
     """
     piped = is_pipeline_sink(output)
     is_bag = is_bag_sink("" if piped else os.fspath(output), source, keep_topics=keep_topics)
-    if isinstance(output, str) and piped:
-        for file in gstreamer.files(output):
-            refuse_overwrite(file, *source.files)
-        return _pipeline(output, source)
-    path = local_path(output)
+    path = None if piped else local_path(output)
+    is_video = bool(path and path.suffix and not path.is_dir() and not is_bag)
+    if qp is not None and not is_video:
+        raise DiffssrError(NOT_A_VIDEO)
+    if path is None:
+        _refuse_inputs(str(output), source)
+        return _pipeline(str(output), source)
     refuse_overwrite(path, *source.files)
     if is_bag:
         return _bag(path, source, keep_topics)
-    if path.suffix and not path.is_dir():
-        container_format(path)
-        return _video(path, source)
+    if is_video:
+        _check_video(path, raw, qp)
+        return _video(path, source, DEFAULT_QP if qp is None else qp)
     refuse_inside(path, *source.files)
     with _written(path):
         if path.exists() and not path.is_dir():
@@ -70,6 +81,25 @@ def open_sink(output: PathLike, source: Source, *, keep_topics: bool = False) ->
         if path.exists() and any(path.iterdir()):
             raise DiffssrError(NOT_EMPTY.format(path))
     return _images(path, source)
+
+
+def _refuse_inputs(pipeline: str, source: Source) -> None:
+    # By inode, since both sides may be thousands of numbered files.
+    named = {(stat.st_dev, stat.st_ino): file for file in gstreamer.files(pipeline) for stat in [file.stat()]}
+    for stat in map(os.stat, filter(os.path.exists, source.files if named else ())):
+        if file := named.get((stat.st_dev, stat.st_ino)):
+            raise DiffssrError(f"The pipeline's output {file} is also an input. Choose another output.")
+
+
+def _check_video(path: Path, raw: bool, qp: int | None) -> None:
+    if raw:
+        raise DiffssrError(
+            f"--raw records untouched pairs, and {path.name} would keep neither their exact pixels nor their stamps. "
+            f"Record to {path.stem}.mcap, or to a folder."
+        )
+    container_format(path)
+    if qp is not None and qp not in range(MAX_QP + 1):
+        raise DiffssrError(f"--qp cannot be {qp}. Give a whole number from 0, the best, to {MAX_QP}, the smallest.")
 
 
 @contextmanager
@@ -104,25 +134,38 @@ def _claimed(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _video(path: Path, source: Source) -> Iterator[Sink]:
+def _video(path: Path, source: Source, qp: int) -> Iterator[Sink]:
     """From a file, whole or not at all. From a camera, playable at every moment."""
     if source.live:
         log.info("Encoding H.264 in software. For a hardware encoder, which an Orin Nano lacks, give a pipeline.")
     with _claimed(path) if source.live else atomic_write(path, only_writes=False) as target, ExitStack() as opened:
         path = target if source.live else path
-        writer: VideoWriter | None = None
-        start = 0
+        with _written(path):
+            writer = VideoWriter(target, source.timing, live=source.live, audio=source.audio, qp=qp)
+        opened.callback(_written(path)(writer.close))
+        start = 0 if source.audio else None
 
-        def write(frame: Frame) -> None:
-            nonlocal writer, start
+        def convert(frame: Frame) -> av.VideoFrame:
+            return writer.convert(_joined(frame.pair, source))
+
+        def encode(frame: Frame, converted: av.VideoFrame) -> None:
+            nonlocal start
+            start = frame.left_ns if start is None else start
             with _written(path):
-                if writer is None:
-                    writer = VideoWriter(target, source.timing, live=source.live, audio=source.audio)
-                    opened.callback(_written(path)(writer.close))
-                    start = 0 if source.audio else frame.left_ns
-                writer.write(source.capture.layout.join(frame.pair), (frame.left_ns - start) / SECOND)
+                writer.encode(converted, (frame.left_ns - start) / SECOND)
 
-        yield Sink(write, path.with_suffix(".camera_info"))
+        def write_at_once(frame: Frame) -> None:
+            encode(frame, convert(frame))
+
+        # One frame is converted while the one before is encoded, and x264 cuts each into a slice for every core.
+        backlog = opened.enter_context(Backlog(convert, encode, depth=2))
+        # A FIFO can block for ever, and Ctrl-C interrupts only the main thread.
+        yield Sink(write_at_once if target.is_fifo() else backlog.add, path.with_suffix(".camera_info"))
+
+
+def _joined(pair: StereoPair, source: Source) -> Pixels:
+    """Both views in one picture, with as many channels as they have."""
+    return np.concatenate(pair.views, source.capture.layout.axis)
 
 
 @contextmanager
@@ -143,18 +186,22 @@ def _images(folder: Path, source: Source) -> Iterator[Sink]:
         except FileExistsError:
             raise DiffssrError(NOT_EMPTY.format(folder)) from None
 
-    def write(frame: Frame) -> None:
-        name = f"{frame.sequence:06d}.png"
-        views = {folder / "left" / name: frame.pair.left, folder / "right" / name: frame.pair.right}
-        grey = frame.pair.is_grey()
-        write_pictures({path: Picture(view, grey=grey) for path, view in views.items()}, quick=source.live)
+    def write_views(frame: Frame) -> None:
+        pair = frame.pair.greyed() if frame.pair.is_grey() else frame.pair
+        with ExitStack() as drafts:  # neither view takes its name until both are written
+            for eye, view in zip(("left", "right"), pair.views, strict=True):
+                draft = drafts.enter_context(atomic_write(folder / eye / f"{frame.sequence:06d}.png"))
+                draft.write_bytes(_png(view))
+
+    def write_stamps(frame: Frame, _: None) -> None:
         with _written(folder), index.open("a") as times:
             header = "" if times.tell() else "sequence,left_time,right_time\n"
             left, right = (f"{Decimal(ns).scaleb(-9):.9f}" for ns in (frame.left_ns, frame.right_ns))
             times.write(f"{header}{frame.sequence},{left},{right}\n")
 
     try:
-        yield Sink(write, folder)
+        with Backlog(write_views, write_stamps, depth=min(os.cpu_count() or 1, MOST_PNG_THREADS)) as backlog:
+            yield Sink(backlog.add, folder)
     finally:
         with suppress(OSError):
             if not index.stat().st_size:  # no frame came
@@ -163,7 +210,18 @@ def _images(folder: Path, source: Source) -> Iterator[Sink]:
                     folder.rmdir()
 
 
+def _png(view: Pixels) -> bytes:
+    # With no parameters, OpenCV matches only runs. For photographs that is about as small as zlib's usual search.
+    return cv2.imencode(".png", view if view.ndim == 2 else cv2.cvtColor(view, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
 @contextmanager
 def _pipeline(pipeline: str, source: Source) -> Iterator[Sink]:
     with Feed(pipeline, source.timing.rate, source.capture.timeout) as feed:
-        yield Sink(lambda frame: feed.write(source.capture.layout.join(frame.pair), frame.left_ns))
+
+        def write(frame: Frame) -> None:
+            # A pipeline keeps the format of its first picture, and a folder may hold both grey and colour pairs.
+            image = _joined(frame.pair, source) if source.live else source.capture.layout.join(frame.pair)
+            feed.write(image, frame.left_ns)
+
+        yield Sink(write)

@@ -21,7 +21,7 @@ def test_stream_writes_every_frame_at_the_sources_rate(cli, tmp_path, rate):
         stream = container.streams.video[0]
         assert (stream.codec.name, stream.format.name, stream.average_rate, stream.frames) == (
             "h264",
-            "yuv420p",
+            "yuvj420p",
             rate,
             13,
         )

@@ -4,7 +4,8 @@ import av
 import numpy as np
 import pytest
 
-from diffssr.data.video import Timing, VideoReader, VideoWriter
+from diffssr.data.video import Timing, VideoReader
+from diffssr.data.video_writer import VideoWriter
 from tests.support import making
 from tests.support.upscaling import BICUBIC, warnings_in
 

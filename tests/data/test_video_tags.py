@@ -13,10 +13,12 @@ GREEN = (40, 200, 60)
 WEIGHTS = {1: (0.2126, 0.0722), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}
 
 
-def to_yuv(rgb, matrix):
+def to_yuv(rgb, matrix, full_range=False):
     red, blue = WEIGHTS[matrix]
     luma = np.dot(rgb, [red, 1 - red - blue, blue])
     chroma = (rgb[2] - luma) / (1 - blue) / 2, (rgb[0] - luma) / (1 - red) / 2
+    if full_range:
+        return np.rint([luma, *(128 + part for part in chroma)])
     return np.rint([16 + luma * 219 / 255, *(128 + part * 224 / 255 for part in chroma)])
 
 
@@ -57,7 +59,7 @@ def test_colours_are_those_that_a_player_shows(cli, tmp_path, name, codec, form,
     frame, _ = first_frame(tmp_path / "out.mp4")
     assert (
         frame.colorspace == written
-        and np.abs([bytes(plane)[0] for plane in frame.planes] - planes[:, 0, 0].astype(int)).max() <= 2
+        and np.abs([bytes(plane)[0] for plane in frame.planes] - to_yuv(GREEN, matrix, full_range=True)).max() <= 2
     )
 
 

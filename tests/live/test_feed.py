@@ -5,20 +5,22 @@ import shutil
 import signal
 import threading
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 
 from diffssr import DiffssrError
-from diffssr.live import feed
+from diffssr.live import feed, gstreamer
 from diffssr.live.feed import Feed
+from diffssr.live.sinks import open_sink
 from tests.support import making
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("gst-launch-1.0"), reason="needs `sudo apt install gstreamer1.0-tools gstreamer1.0-plugins-good`"
 )
-STALLED, BLACK = "identity sleep-time=600000000 ! fakesink", np.zeros((256, 512, 3), np.uint8)
+STALLED, BLACK = "identity sleep-time=600000000 ! fakesink", np.zeros((512, 1024, 3), np.uint8)
 
 
 def fed(pipeline, images, seconds, timeout=60):
@@ -75,3 +77,35 @@ def test_the_callers_own_broken_pipe_stays_its_own():
     with pytest.raises(BrokenPipeError), Feed("fakesink", Fraction(30), 60) as output:
         output.write(BLACK, 0)
         raise BrokenPipeError
+
+
+def test_a_grey_picture_goes_as_one_channel(tmp_path):
+    image = making.noise_pair(35, 24).left[..., 0]
+    fed(f"filesink location={tmp_path}/raw", [image], [0])
+    assert np.array_equal(np.fromfile(tmp_path / "raw", np.uint8).reshape(24, 36)[:, :35], image)
+
+
+@pytest.mark.parametrize(
+    "sink",
+    [
+        "filesink location = in.mp4",
+        "filesink  location\n=\tin.mp4 sync=false",
+        'filesink location ="in put.mp4"',
+        "filesink location= 'in.mp4'",
+        "filesink location=i\\n.mp4",
+        'filesink location="a=b!\\".mp4"',
+        "identity!filesink location=./in.mp4",
+        "multifilesink location = in%03d.png",
+        "file://{}/in%20put.mp4",
+        "bin.( filesink location=in.mp4 )",
+    ],
+)
+def test_whatever_file_gstreamer_opens_is_guarded(tmp_path, monkeypatch, sink):
+    monkeypatch.chdir(tmp_path)
+    pipeline = f"queue ! {sink.format(tmp_path)}".replace("! bin.( ", "name=q bin.( q. ! ")
+    fed(pipeline, [BLACK[:4, :4]], [0])
+    (opened,) = tmp_path.iterdir()
+    (tmp_path / "in001_other.png").touch()
+    assert [file.resolve() for file in gstreamer.files(pipeline)] == [opened]
+    with pytest.raises(DiffssrError, match="also an input"):
+        open_sink(pipeline, SimpleNamespace(files=[opened]))

@@ -7,12 +7,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import av
+import numpy as np
 import pytest
 
-from diffssr import Capture, DiffssrError, Frame, open_stream, run_stream
+from diffssr import Capture, DiffssrError, Frame, StereoPair, open_stream, run_stream
 from diffssr.data.video import Timing
+from diffssr.live.backlog import Backlog
 from diffssr.live.sinks import is_pipeline_sink, open_sink
 from tests.support import making
+from tests.support.live import PATIENCE, Copying
 
 PAIR = making.noise_pair(16, 16)
 
@@ -130,7 +133,7 @@ def test_a_recording_stays_playable_when_the_disk_fills(tmp_path):
             time.sleep(0.005)
             yield making.noise_pair(64, 64, seed)
 
-    with open_stream(camera(), live=True, raw=True) as stream:
+    with open_stream(camera(), live=True, model=Copying()) as stream:
         resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, limits[1]))
         try:
             with pytest.raises(DiffssrError, match="Cannot write"):
@@ -138,3 +141,60 @@ def test_a_recording_stays_playable_when_the_disk_fills(tmp_path):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert making.playable_frames(tmp_path / "out.mp4") > 20
+
+
+def test_frames_are_prepared_side_by_side_and_committed_in_order_with_few_waiting():
+    together, committed, waiting = threading.Barrier(3), [], []
+
+    def prepare(frame):
+        together.wait(PATIENCE)
+        time.sleep(0.01 * (2 - frame.sequence % 3))
+        return frame.sequence
+
+    with Backlog(prepare, lambda _, result: committed.append(result), depth=3) as backlog:
+        for i in range(9):
+            backlog.add(Frame(PAIR, i, 0, 0))
+            waiting.append(i + 1 - len(committed))
+    assert committed == list(range(9)) and max(waiting) == 2
+
+
+def test_the_last_frames_failure_is_raised_and_nothing_is_committed_after_a_failure():
+    committed, both = [], threading.Barrier(2)
+    with (
+        pytest.raises(ZeroDivisionError),
+        Backlog(lambda frame: (both.wait(PATIENCE), 1 / frame.sequence), lambda *a: committed.append(a), 4) as backlog,
+    ):
+        write(SimpleNamespace(write=backlog.add), 2)
+    assert not committed
+
+
+@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize("grey", [True, False])
+def test_a_video_keeps_a_texture_of_two_levels_and_both_ends_of_the_range(tmp_path, live, grey):
+    faint = np.random.default_rng(0).integers(-2, 3, (4, 32, 32)).repeat(2, 1).repeat(2, 2)
+    views = (100 + faint).astype(np.uint8)
+    views[:, :16, :16], views[:, :16, 16:32] = 0, 255
+    sizes = {}
+    for qp in (None, 30):
+        with open_sink(path := tmp_path / f"{qp}.mp4", source(live), qp=qp) as sink:
+            for i, view in enumerate(views if grey else views[..., None].repeat(3, -1)):
+                sink.write(Frame(StereoPair(view, view), i, i / 30, i / 30))
+        sizes[qp] = path.stat().st_size
+    with open_stream(tmp_path / "None.mp4", raw=True) as stream:
+        read = np.stack([frame.pair.left[..., 1] for frame in stream])
+    assert np.std(read - views.astype(int)) < 0.4 * faint.std() and sizes[30] < sizes[None] / 2
+    assert read[:, :8, :8].max() <= 1 and read[:, :8, 20:28].min() >= 254
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "words"),
+    [
+        ("x.mp4", {"raw": True}, "x.mcap, or to a folder"),
+        ("x.mkv", {"qp": 52}, "--qp cannot be 52"),
+        ("x.mcap", {"qp": 9}, "quality of a video"),
+        ("x", {"qp": 9}, "quality of a video"),
+    ],
+)
+def test_what_an_output_cannot_hold_is_refused(tmp_path, name, options, words):
+    with pytest.raises(DiffssrError, match=words):
+        open_sink(tmp_path / name, source(), **options)
