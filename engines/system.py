@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from diffssr.graphs.estimate import BOARDS
+
 ROOT = Path("/")
 
 
@@ -17,6 +19,12 @@ def l4t_release() -> tuple[int, int] | None:
     """None unless this is a Jetson."""
     match = re.search(r"R(\d+).*REVISION: (\d+)", read("etc/nv_tegra_release"))
     return (int(match[1]), int(match[2])) if match else None
+
+
+def board() -> str | None:
+    """The board of `estimate.BOARDS` that this machine is, or is nearest to. None unless it is an Orin."""
+    model = read("proc/device-tree/model")
+    return next((name for name in BOARDS if " ".join(name.split()[:2]) in model), None)
 
 
 def gpu_clocks() -> tuple[int, int] | None:

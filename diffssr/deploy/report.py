@@ -18,12 +18,13 @@ from PIL import Image
 from diffssr.calibration.selection import Selection
 from diffssr.core.files import PathLike
 from diffssr.core.pair import Pixels, to_pixels
-from diffssr.deploy.cost import LIVE_BOARD, LIVE_MS, Cost
+from diffssr.deploy.cost import Cost
 from diffssr.deploy.verify import open_graph
 from diffssr.evaluation import parity
 from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.parity import Case, Parity
 from diffssr.formats.bundle import REPORT, Bundle
+from diffssr.graphs import estimate
 from diffssr.rig.rectifier import Rectifier
 
 CROP, ERROR_GAIN = 112, 32
@@ -87,8 +88,9 @@ def write_report(
         # An engine that computes wrongly has no speed worth showing.
         measured={v: ms for v, ms in latencies.items() if ms and v in engines and engines[v].status == "passed"},
         cost=costs["fp16"],
-        live_board=LIVE_BOARD,
-        live_ms=LIVE_MS,
+        estimate=estimate,
+        live_board=estimate.LIVE_BOARD,
+        live_ms=estimate.LIVE_MS,
         int8_loss=parity.INT8_LOSS,
         warnings=warnings,
         folder=shlex.quote(f"./{name}"),

@@ -4,32 +4,39 @@ from __future__ import annotations
 
 import math
 
-from onnx import helper
+from onnx import NodeProto, helper
 
 from diffssr.graphs.lowering import MOVES
 from diffssr.graphs.structure import Structure
 
+PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm"}
+# A GridSample's scattered reads are counted as the arithmetic that would take as long. The figure is a judgement.
+FLOP_PER_READ = 200
+READS = {b"nearest": 1, b"bilinear": 4, b"linear": 4, b"bicubic": 16, b"cubic": 16}
+
 
 def flop(structure: Structure) -> int:
-    total = 0
-    for node in structure.nodes:
-        if node.op_type in ("MatMul", "Gemm"):
-            total += 2 * math.prod(structure.shapes[node.output[0]]) * structure.shapes[node.input[0]][-1]
-        elif node.op_type == "Conv":
-            total += 2 * math.prod(structure.shapes[node.output[0]]) * math.prod(structure.shapes[node.input[1]][1:])
-    return total
+    return sum(work(structure, node) for node in structure.nodes if node.op_type in PRODUCTS)
 
 
-def least_traffic(structure: Structure) -> int:
-    """Bytes that the convolutions and matrix products alone must move."""
-    heavy = (node for node in structure.nodes if node.op_type in ("Conv", "MatMul", "Gemm"))
-    sizes = _sizes(structure, fused=True)
-    return sum(sizes[name] for node in heavy for name in (*node.input, *node.output))
+def work(structure: Structure, node: NodeProto) -> int:
+    """One node's floating-point operations. Those that do one or two for each element count as none."""
+    shapes = structure.shapes
+    if node.op_type in ("MatMul", "Gemm"):
+        return 2 * math.prod(shapes[node.output[0]]) * shapes[node.input[0]][-1]
+    if node.op_type == "Conv":
+        return 2 * math.prod(shapes[node.output[0]]) * math.prod(shapes[node.input[1]][1:])
+    if node.op_type == "ConvTranspose":  # its weights are [in, out, height, width]
+        return 2 * math.prod(shapes[node.input[0]]) * math.prod(shapes[node.input[1]][1:])
+    if node.op_type == "GridSample":
+        modes = [attribute.s for attribute in node.attribute if attribute.name == "mode"]
+        return FLOP_PER_READ * READS[modes[0] if modes else b"bilinear"] * math.prod(shapes[node.output[0]])
+    return 0
 
 
 def activation_bytes(structure: Structure, *, fused: bool) -> int:
     """An estimate of the most memory in use at once. `fused` attention keeps no scores."""
-    sizes = _sizes(structure, fused=fused)
+    sizes = tensor_bytes(structure, fused=fused)
     last_use = {name: i for i, node in enumerate(structure.nodes) for name in node.input}
     alive: set[str] = set()
     peak = 0
@@ -41,7 +48,7 @@ def activation_bytes(structure: Structure, *, fused: bool) -> int:
     return peak
 
 
-def _sizes(structure: Structure, *, fused: bool) -> dict[str, int]:
+def tensor_bytes(structure: Structure, *, fused: bool) -> dict[str, int]:
     sizes = {
         name: math.prod(shape) * helper.tensor_dtype_to_np_dtype(structure.types[name]).itemsize
         for name, shape in structure.shapes.items()

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from diffssr import inspect_graph
 from diffssr.core.pair import Size
-from diffssr.deploy.cost import LIVE_BOARD
 from diffssr.deploy.sizing import GraphMaker
 from diffssr.engines import library
 from diffssr.export.run import plain_trace
+from diffssr.graphs.estimate import LIVE_BOARD, with_range
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.nafssr import NafssrConfig
 from diffssr.model.presets import PRESETS
@@ -30,7 +30,7 @@ ROWS = {
     "nafssr-t-x4": [("160x96", ""), ("160x96", PLAIN)],
     "paper-x4": [("320x96", "")],
 }
-HEAD = "Graph", "Size", "Kernels", "Fused attention", "Traffic, GB", "Activations, MB", "GFLOP", "Roofline bound, ms"
+HEAD = "Graph", "Size", "Kernels", "Fused attention", "Traffic, GB", "Activations, MB", "GFLOP", "Estimate (range)"
 
 
 def cells(name, size, form, folder):
@@ -49,7 +49,7 @@ def cells(name, size, form, folder):
         f"{cost.traffic_mb / 1e3:.2f}",
         round(cost.activation_mb),
         round(cost.gflop),
-        f"{cost.floor_ms[LIVE_BOARD]:.1f}",
+        with_range(cost.estimate_ms[LIVE_BOARD]),
     )
 
 
@@ -57,7 +57,7 @@ def main(names):
     if unknown := set(names) - set(ROWS):
         sys.exit(f"There is no row for {', '.join(unknown)}. Give any of {', '.join(ROWS)}.")
     PRESETS.setdefault("nafssr-t-x4", NafssrConfig(4))
-    print(f"Compiled for {library.absent_target(86)}, not run. The bound is an {LIVE_BOARD}'s.\n")
+    print(f"Compiled for {library.absent_target(86)}, not run. The estimate is an {LIVE_BOARD}'s.\n")
     print("|", " | ".join(HEAD), "|\n" + "|---" * len(HEAD) + "|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for name in names or ROWS:

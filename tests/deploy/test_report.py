@@ -15,11 +15,12 @@ from diffssr import Rectifier
 from diffssr.calibration.selection import Selection
 from diffssr.core.pair import to_float
 from diffssr.data.resize import shrink
-from diffssr.deploy.cost import BOARDS, Cost
+from diffssr.deploy.cost import Cost
 from diffssr.deploy.report import write_report
 from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.parity import Case, Parity
 from diffssr.formats.bundle import read_bundle
+from diffssr.graphs.estimate import BOARDS
 from tests.support import making
 from tests.support.toys import TOY, toy_bundle
 
@@ -34,7 +35,17 @@ CASE = Case(shrink(HR, 2), HR, {}, to_float(HR.stacked()))
 BICUBIC = psnr(CASE.bicubic().stacked(), HR.stacked())
 FP16 = Parity("fp16.onnx", "fp16", "onnxruntime-cpu", "passed", 63.2, 1.0, BICUBIC + 3, BICUBIC + 3.004, 0.01)
 INT8 = Parity("int8.onnx", "int8", "onnxruntime-cpu", "passed", 47.5, 9.0, BICUBIC + 2.95, BICUBIC + 3.004, -0.12)
-COST = Cost("compiled, not run", 1900.0, 90.0, 100.0, dict(zip(BOARDS, (18.9, 18.9, 9.4), strict=True)), 26, 2, 0)
+COST = Cost(
+    "compiled, not run",
+    1900.0,
+    90.0,
+    100.0,
+    dict.fromkeys(BOARDS, 7.7),
+    26,
+    2,
+    0,
+    estimate_ms=dict.fromkeys(BOARDS, 18.9),
+)
 LAYERS = Selection(["head"], {"head": 0.002, MARKUP: 0.08}, 0.04, 0.6)
 
 
@@ -64,7 +75,7 @@ def report(browser, tmp_path):
         return [" ".join(found.text.split()) for found in browser.find_elements("css selector", selector)]
 
     def show(checks=(FP16, INT8), latencies=None, cost=COST, **options):
-        costs = {"fp16": cost, "int8": replace(cost, floor_ms=dict.fromkeys(BOARDS, 29.7))}
+        costs = {"fp16": cost, "int8": replace(cost, estimate_ms={})}
         unscored = Case(CASE.lr, None, {}, CASE.expected)
         write_report(bundle, [[CASE, unscored]], list(checks), costs, latencies or {}, LAYERS, [MARKUP], **options)
         browser.get((bundle.folder / "report.html").as_uri())
@@ -96,9 +107,10 @@ def test_each_figure_has_its_unit_and_limit_and_the_data_and_date_are_named(repo
         "Agreement with PyTorch, worst view 47.5 dB at least 42 dB",
         "Score lost 0.054 dB at most 0.10 dB",
         "Shift in brightness 0.120 levels at most 0.25 levels",
-        "Roofline bound on an Orin Nano 8GB Super 18.9 ms 33.3 ms",
+        "FP16, estimated for an Orin Nano 8GB Super 18.9 ms (13.2 to 26.5) 33.3 ms",
+        "YOLO26s 6.5 7.17 Ultralytics' Jetson guide",
     } <= set(texts("tr"))
-    assert "29.7" not in texts("body")[0]  # what this compiler makes of INT8 bounds nothing
+    assert "7.7" not in texts("#speed")[0]  # the roofline bound
 
 
 @pytest.mark.parametrize(
@@ -121,7 +133,7 @@ def test_the_verdict_and_the_int8_advice_follow_the_figures(report, checks, late
 
 
 def test_a_heavy_model_is_called_so(report):
-    texts = report(cost=replace(COST, floor_ms=dict.fromkeys(BOARDS, 115.0), kernels=None))
+    texts = report(cost=replace(COST, estimate_ms=dict.fromkeys(BOARDS, 115.0), kernels=None))
     assert "too heavy to run live" in texts("#verdict")[0] and len(texts("#speed .failed")) == 3
 
 

@@ -14,6 +14,8 @@ from diffssr.deploy.sizing import GraphMaker
 from diffssr.engines import builder, cuda, library, polygraphy_job
 from diffssr.formats import shipped
 from diffssr.formats.engine import Target
+from diffssr.graphs.estimate import LIVE_BOARD, estimate_ms
+from diffssr.graphs.pinning import pinned
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.paper import PaperConfig
 from tests.support.making import files_in, save_active_network
@@ -68,11 +70,19 @@ def test_the_camera_models_fallback_leaves_room_on_a_small_board():
     assert cost.fused_attention == 0 and 0 < cost.activation_mb < 3000
 
 
-def test_inspect_agrees_with_the_yardstick(shared, graph):
+@pytest.mark.parametrize(
+    ("name", "grids"), [(name, "x2" in name and "rt" not in name) for name in shipped.checkpoints() if name != "hq-x4"]
+)
+def test_inspect_agrees_with_the_yardstick_with_and_without_a_compiler(shared, tmp_path, name, grids):
+    model, spec = pinned(shipped.graph(name), Size(848, 480) if grids else Size(640, 360), grids=grids)
+    write_graph(graph := tmp_path / "g.onnx", model, spec)
     command = [sys.executable, shared / "tools/plan_cost.py", graph, "--json"]
-    expected, cost = json.loads(subprocess.run(command, capture_output=True, check=True).stdout), inspect_graph(graph)
+    expected = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    cost = inspect_graph(graph)
     assert (cost.kernels, round(cost.traffic_mb, 1)) == (expected["kernels"], expected["traffic_mb"])
-    assert cost.floor_ms["Orin Nano 8GB Super"] == expected["orin_nano_floor_ms"]
+    assert (round(cost.gflop, 2), cost.floor_ms[LIVE_BOARD]) == (expected["gflop"], expected["orin_nano_floor_ms"])
+    assert cost.estimate_ms[LIVE_BOARD] == pytest.approx(expected["orin_nano_estimate_ms"], rel=0.02)
+    assert estimate_ms(model) == pytest.approx(expected["orin_nano_estimate_ms"], rel=0.1)
 
 
 def test_a_full_width_paper_block_fuses_within_its_share_of_the_budget(tmp_path):

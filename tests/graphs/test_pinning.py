@@ -66,7 +66,7 @@ def plan(graph, path):
 
 
 def traffic(compiled):
-    return sum(size for _, size in compiled.kernels)
+    return sum(kernel.traffic for kernel in compiled.kernels)
 
 
 @needs_rtx
