@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import cv2
 import numpy as np
 
+from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import StereoPair
 from diffssr.rig.geometry import Matrix
 from diffssr.rig.plan import Plan
+from diffssr.rig.reading import is_kitti
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
+
+log = logging.getLogger(__name__)
 
 MIN_MATCHES, MAX_ROW_ERROR = 15, 1.5
 WINDOW = (1280, 720)  # of the centre: enough to judge by, at a cost that does not grow
@@ -61,13 +67,35 @@ def judge(raw: StereoPair, rig: RigFiles = None, *, swap: bool | None = False) -
         cause = "The rows agree, but the scene lies beyond infinity, so the rig's cameras are in the wrong order."
         remedy = "Exchange both the views and the rig's cameras, or make a new rig with `diffssr rig`."
         return Alignment("swapped", row_error, cause, remedy)
-    remedy = (
-        "The rig does not fit this camera: check that it is this camera's file, or make one with `diffssr rig`."
-        if plan.geometry
-        else "They are not rectified: give --rig with the camera's file, or make one with `diffssr rig`."
-    )
     cause = f"The views' rows are {row_error:.1f} px apart, so one cannot help the other."
-    return Alignment("rows apart", row_error, cause, remedy)
+    return Alignment("rows apart", row_error, cause, _remedy(raw, plan))
+
+
+def _remedy(raw: StereoPair, plan: Plan) -> str:
+    """For rows that are apart."""
+    if plan.geometry is None:
+        return "They are not rectified: give --rig with the camera's file, or make one with `diffssr rig`."
+    if plan.warp and (found := _measure(raw, Rig().plan(raw.size))) and found.row_error <= MAX_ROW_ERROR:
+        return "Their rows agree without the rig, so they are rectified already: leave out --rig, or give raw views."
+    return "The rig does not fit this camera: check that it is this camera's file, or make one with `diffssr rig`."
+
+
+def fitted(rig: Rig, first: StereoPair) -> Rig:
+    """The reading of a rig's files that suits this footage, where its size alone does not tell."""
+    cameras = rig.cameras
+    if cameras is None or not rig.files or callable(cameras.source):
+        return rig
+    if not cameras.choice and first.is_grey() and is_kitti(cameras.source):
+        log.info("The views are grey, so KITTI's grey cameras, 0 and 1, are used.")
+        cameras = replace(cameras, choice=("0", "1"))
+        rig = replace(rig, cameras=cameras)
+    if rig.unframed().plan(first.size).warp and judge(first).state == "ok" and judge(first, rig).state == "rows apart":
+        passing = replace(rig, cameras=replace(cameras, rectified=True))
+        with suppress(DiffssrError):  # its files may not describe rectified views of this size
+            if not passing.plan(first.size).warp:
+                log.warning("The views are already rectified, so they keep their pixels and take the rig's geometry.")
+                return passing
+    return rig
 
 
 def _measure(raw: StereoPair, plan: Plan) -> _Matches | None:

@@ -22,9 +22,13 @@ OTHER_SIZE = "The camera_info in %s is for the first pair, of %s, and not for th
 
 def message_fields(message: Any) -> dict[str, Any]:
     """Of a message from rclpy, rospy or rosbags. ROS 1 names the matrices in capitals."""
-    fields = {name: list(getattr(message, name if hasattr(message, name) else name.upper())) for name in "dkrp"}
+    fields: dict[str, Any] = {
+        name: list(getattr(message, name if hasattr(message, name) else name.upper())) for name in "dkrp"
+    }
     fields |= {name: getattr(message, name) for name in ("width", "height", "distortion_model")}
-    return fields | {name: getattr(message, name, 1) for name in ("binning_x", "binning_y")}
+    fields |= {name: getattr(message, name, 1) for name in ("binning_x", "binning_y")}
+    roi = getattr(message, "roi", None)
+    return fields | {"roi": {name: getattr(roi, name, 0) for name in ("x_offset", "y_offset", "width", "height")}}
 
 
 class InfoFolder:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,6 +25,19 @@ MAX_STATED_ZOOM = 2  # a file's own rectification is kept up to here
 
 class RigError(ValueError):
     """What is wrong with a rig. Whoever knows its files adds their names."""
+
+    file: int | None = None  # which of the files is at fault, if only one is
+
+
+@contextmanager
+def in_file(file: int | None) -> Iterator[None]:
+    """Blame this file for a RigError that has no file yet."""
+    try:
+        yield
+    except RigError as error:
+        if error.file is None:
+            error.file = file
+        raise
 
 
 def intrinsics(fx: float, fy: float, cx: float, cy: float) -> Matrix:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from diffssr.rig.containers import Document, Key
-from diffssr.rig.geometry import Matrix, RigError
+from diffssr.rig.geometry import Matrix, RigError, in_file
 
 # Each role's names, in small letters and without punctuation. A camera's name or number may stand on either side.
 LISTS = {
@@ -24,8 +26,10 @@ LISTS = {
     "right to left": "tc1c2|tlr",
     "from previous": "tcncnm1",
     "from body": "tcam(imu|body)|tcb|tsb",
-    "to body": "t(imu|body)(cam|sensor)|tbs|tbc|bodyt",
-    "size": "s|(image|img|frame)?(size|resolution)|(image|img|frame)shape|dim",
+    "to body": "t(imu|body)(cam|sensor)|tbs|tbc|tsc|bodyt",
+    "size": "s|(image|img|frame)?(size|resolution)|(image|img|frame)(shape|dim(ension)?s?)|dim",
+    "focal lengths": "focallengths?",
+    "principal point": "principalpoint",
     "rectified size": "srect",
 }
 SCALARS = {
@@ -46,11 +50,28 @@ TEXTS = {
     "distortion model": "dist(ortion)?(model|type)",
     "model": "(camera|lens|projection)?(model|type)|modeltype",
     "fisheye": "(is|use)?fisheye",
-    "label": "(camera)?name|rostopic|topic|frameid",
+    "label": "(camera)?(name|location)|rostopic|topic|frameid",
     "unit": "(length|translation)?units?",
 }
-CAMERA = r"(?:cam(?:era)?)?(left|right|[lr]|\d{1,2})(?:cam(?:era)?)?"
-NOT_CAMERAS = "roi|imu|viewer|.*(board|pattern|target|grid|lidar|window).*"
+# Lists of two numbers, which other formats give one by one.
+PAIRS = {"focal lengths": ("fx", "fy"), "principal point": ("cx", "cy")}
+# Any other name that may be of the pictures' size. Such an entry counts only if the image centre agrees with it.
+POSSIBLE_SIZES = {
+    "possible width": ".*(width|cols|columns|(res|resolution|size|dim)[xw])|w|nx|xres(olution)?",
+    "possible height": ".*(height|rows|(res|resolution|size|dim)[yh])|h|ny|yres(olution)?",
+    "possible size": ".*(size|res|resolution|shape|dim(ension)?s?|wh|hw)(px|pixels)?",
+}
+OTHER_PICTURES = "new|out|rect|resize|scale|crop|display|screen|view|map|window|depth|board|pattern|target"
+# The part of the sensor that a ROS camera reads out (REP 104).
+SENSOR_ROI = ("roi xoffset", "roi yoffset", "roi width", "roi height")
+CAMERA = r"(?:cam(?:era)?)?(left|right|[lr]|\d{1,3})(?:cam(?:era)?)?"
+NOT_CAMERAS = "roi|imu(param.*)?|viewer|.*(board|pattern|target|grid|lidar|window).*"
+
+
+class Entry(NamedTuple):
+    key: str
+    words: list[str]
+    file: int  # its place among the rig's files
 
 
 @dataclass
@@ -58,7 +79,7 @@ class Fields:
     """The entries of one camera, or those of a document that name none. Only those that are read are checked."""
 
     name: str = ""
-    entries: dict[str, list[tuple[str, list[str]]]] = field(default_factory=lambda: defaultdict(list))
+    entries: dict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
 
     def __contains__(self, role: str) -> bool:
         return bool(self.entries.get(role))
@@ -73,17 +94,24 @@ class Fields:
         return more
 
     def key(self, role: str) -> str:
-        return self.entries[role][0][0]
+        return self.entries[role][0].key
+
+    def file(self, *roles: str) -> int | None:
+        """The one file that holds these roles, or None."""
+        files = {entry.file for role in roles for entry in self.entries.get(role, ())}
+        return files.pop() if len(files) == 1 else None
 
     def texts(self, role: str) -> list[str]:
-        return [" ".join(words) for _, words in self.entries.get(role, ())]
+        return [" ".join(entry.words) for entry in self.entries.get(role, ())]
 
     def numbers(self, role: str, *counts: int) -> Matrix:
         if role not in self:
             raise RigError(f"it has no {role}{self.name and f' for camera {self.name}'}")
-        arrays = [parsed(key, words, *counts) for key, words in self.entries[role]]
-        for (key, _), array in zip(self.entries[role], arrays, strict=True):
-            if not np.array_equal(array, arrays[0]):
+        arrays = []
+        for key, words, file in self.entries[role]:
+            with in_file(file):
+                arrays.append(parsed(key, words, *counts))
+            if not np.array_equal(arrays[-1], arrays[0]):
                 raise RigError(f"it gives two values for one {role}, as {self.key(role)} and {key}")
         return arrays[0]
 
@@ -109,41 +137,69 @@ def squashed(text: str) -> str:
     return re.sub("[^a-z0-9]", "", text.lower())
 
 
-def sort(documents: list[Document]) -> tuple[list[Fields], dict[str, Fields]]:
+def sort(files: list[list[Document]]) -> tuple[list[Fields], dict[str, Fields]]:
     """Each document's entries that name no camera, and each named camera's."""
-    loose, named = [Fields() for _ in documents], dict[str, Fields]()
-    for own, document in zip(loose, documents, strict=True):
-        for key, words in document.items():
-            if meaning := _meaning(key, words):
-                role, camera = meaning
+    loose: list[Fields] = []
+    named: dict[str, Fields] = {}
+    for file, documents in enumerate(files):
+        for document in documents:
+            own = Fields()
+            for role, camera, entry in _entries(document, file):
                 fields = named.setdefault(camera, Fields(camera)) if camera else own
-                words = re.split("(?<=\\d)x", words[0]) if role == "size" and len(words) == 1 else words
-                fields.entries[role].append((".".join(key).removeprefix("_."), words))
+                fields.entries[role].append(entry)
+            if own not in loose:  # a dump of a topic says the same many times
+                loose.append(own)
     return loose, named
+
+
+def _entries(document: Document, file: int) -> Iterator[tuple[str, str, Entry]]:
+    """The role and the camera of each entry that means something."""
+    for key, given in document.items():
+        sides = re.fullmatch(r"(\d+) ?[xX*\u00d7] ?(\d+)", " ".join(given))
+        words = list(sides.groups()) if sides else given
+        if meaning := _meaning(key, words):
+            role, camera = meaning
+            name = ".".join(key).removeprefix("_.")
+            if role in PAIRS:
+                yield PAIRS[role][0], camera, Entry(name, words[:1], file)
+                yield PAIRS[role][1], camera, Entry(name, words[1:], file)
+            else:
+                yield role, camera, Entry(name, words, file)
 
 
 def camera_name(text: str) -> str:
     """One spelling of `L`, `cam02` and the like."""
-    name = match[1] if (match := re.fullmatch(CAMERA, squashed(text))) else text
+    name = match[1] if (match := re.fullmatch(CAMERA, squashed(text).replace("camrect", "cam"))) else text
     return str(int(name)) if match and name.isdigit() else {"l": "left", "r": "right"}.get(name, name)
 
 
 def _meaning(key: Key, words: list[str]) -> tuple[str, str] | None:
     *parents, leaf = (squashed(part[:100]) for part in key)
+    if parents[-1:] == ["roi"] and f"roi {leaf}" in SENSOR_ROI:
+        return f"roi {leaf}", _parents_camera(parents)
     if any(re.fullmatch(NOT_CAMERAS, parent) for parent in parents):
         return None
     if len(words) == 9 and re.fullmatch(r"cam\d", leaf):  # Middlebury's
         return "matrix", camera_name(leaf)
+    if parents and re.fullmatch(r"camrect\d", parents[-1]):  # DSEC lists each camera again, as it is once rectified
+        return ("rectified matrix", camera_name(parents[-1])) if leaf == "cameramatrix" else None
     # K1 is a camera's matrix and k1 a coefficient: the count of values tells which. A decimal comma makes two.
-    is_list = len(words) != 1 or bool(re.fullmatch(r"\d+x\d+", words[0]))
-    roles = (SCALARS if len(words) in (1, 2) else {}) | (LISTS if is_list else {}) | TEXTS
-    for name in ("".join(parents[-1:]) + leaf, leaf):
-        name = re.sub("^stereo(?!b$)|stereo$|^relative|(?<=left)fe$|(?<=right)fe$", "", name)
-        for pattern in ("(?:{})", f"{CAMERA}(?:{{}})", f"(?:{{}})(?P<after>{CAMERA})"):
-            for role, names in roles.items():
-                if match := re.fullmatch(pattern.replace("{}", names), name):
-                    camera = match[1] if pattern.startswith(CAMERA) else match.groupdict().get("after")
-                    return role, camera_name(camera) if camera else _parents_camera(parents)
+    roles = (SCALARS if len(words) in (1, 2) else {}) | (LISTS if len(words) != 1 else {}) | TEXTS
+    full_name = "".join(parents[-1:]) + leaf
+    found = _role(full_name, roles) or _role(leaf, roles)
+    if not found and not re.search(OTHER_PICTURES, full_name):
+        found = _role(leaf, POSSIBLE_SIZES)
+    return found and (found[0], found[1] or _parents_camera(parents))
+
+
+def _role(name: str, roles: dict[str, str]) -> tuple[str, str] | None:
+    """The role that a name has, and the camera that the name includes, if any."""
+    name = re.sub("^stereo(?!b$)|stereo$|^relative|(?<=left)fe$|(?<=right)fe$", "", name)
+    for pattern in ("(?:{})", f"{CAMERA}(?:{{}})", f"(?:{{}})(?P<after>{CAMERA})"):
+        for role, names in roles.items():
+            if match := re.fullmatch(pattern.replace("{}", names), name):
+                camera = match[1] if pattern.startswith(CAMERA) else match.groupdict().get("after")
+                return role, camera_name(camera) if camera else ""
     return None
 
 
@@ -151,6 +207,6 @@ def _parents_camera(parents: list[str]) -> str:
     for parent in reversed(parents):
         if len(sides := re.findall("left|right", parent)) == 1:
             return str(sides[0])
-        if match := re.fullmatch(r"(?:cam[a-z]*)?(\d{1,2}|[lr])", parent):
+        if match := re.fullmatch(r"(?:cam[a-z]*)?(\d{1,3}|[lr])", parent):
             return camera_name(match[1])
     return ""

@@ -8,7 +8,7 @@ from functools import reduce
 import cv2
 import numpy as np
 
-from diffssr.rig.geometry import Matrix, check_rotation
+from diffssr.rig.geometry import Matrix, check_rotation, in_file
 from diffssr.rig.keys import Fields
 
 
@@ -45,7 +45,8 @@ def _from_body(camera: Fields) -> Matrix:
 
 def _transform(fields: Fields, role: str) -> Matrix:
     rows = fields.numbers(role, 12, 16)[:12].reshape(3, 4)
-    check_rotation(rows[:, :3])
+    with in_file(fields.file(role)):
+        check_rotation(rows[:, :3])
     return np.vstack([rows, (0, 0, 0, 1)])
 
 
@@ -55,5 +56,7 @@ def _rigid(fields: Fields) -> Matrix:
 
 def rotation_of(fields: Fields, role: str) -> Matrix:
     values = fields.numbers(role, 3, 9)
-    check_rotation(rotation := values.reshape(3, 3) if values.size == 9 else np.asarray(cv2.Rodrigues(values)[0]))
+    rotation = values.reshape(3, 3) if values.size == 9 else np.asarray(cv2.Rodrigues(values)[0])
+    with in_file(fields.file(role)):
+        check_rotation(rotation)
     return rotation

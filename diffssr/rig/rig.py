@@ -18,6 +18,7 @@ from diffssr.core.files import PathLike, existing_file
 from diffssr.core.pair import Size, StereoPair
 from diffssr.rig import containers
 from diffssr.rig.camera_info import message_fields
+from diffssr.rig.containers import Document
 from diffssr.rig.framing import Roi, RoiLike, SizeLike, resized_to
 from diffssr.rig.geometry import Geometry, RigError
 from diffssr.rig.plan import Plan
@@ -30,16 +31,22 @@ MAX_BYTES = 10**8  # some files hold their remap tables
 BASELINES_MM = (0.1, 1e6)
 
 
-class _Cameras:
-    """Gives the geometry for raw views of a size. Each size is read once, so that no warning is repeated."""
+@dataclass(frozen=True, eq=False)
+class Cameras:
+    """What a rig's files say. The geometry depends on the views' size, since a file may hold several modes."""
 
-    def __init__(self, read: Callable[[Size], Geometry]) -> None:
-        self._read = read
-        self._known: dict[Size, Geometry] = {}
+    source: list[list[Document]] | Callable[[Size], Geometry]  # each file's documents, or what stands for them
+    choice: tuple[str, ...] = ()  # the names of the left and the right camera
+    rectified: bool = False  # whether the views already are
+    _known: dict[Size, Geometry] = field(default_factory=dict, init=False)  # so that no warning is repeated
 
     def at(self, raw: Size) -> Geometry:
-        if raw not in self._known:
-            self._known[raw] = self._read(raw)
+        if raw in self._known:
+            return self._known[raw]
+        if callable(self.source):
+            self._known[raw] = self.source(raw)
+        else:
+            self._known[raw] = assemble(self.source, raw, self.choice, rectified=self.rectified)
         return self._known[raw]
 
 
@@ -47,7 +54,7 @@ class _Cameras:
 class Rig:
     """Views are rectified, then cropped to `roi`, then resized. `Rig()` has no cameras, and leaves them as they are."""
 
-    cameras: _Cameras | None = None
+    cameras: Cameras | None = None
     files: tuple[Path, ...] = ()
     baseline_mm: float | None = None  # in place of the cameras' own
     roi: Roi | None = None
@@ -67,7 +74,7 @@ class Rig:
         if isinstance(source, Rig):
             rig = source
         elif isinstance(source, Geometry):
-            rig = cls(_Cameras(partial(_at_any_size, source)))
+            rig = cls(Cameras(partial(_at_any_size, source)))
         elif isinstance(source, (str, os.PathLike)):
             rig = cls._of_files([source])
         else:
@@ -77,12 +84,12 @@ class Rig:
     @classmethod
     def of_reader(cls, read: Callable[[Size], Geometry]) -> Rig:
         """From a function that gives the geometry for raw views of a size."""
-        return cls(_Cameras(read))
+        return cls(Cameras(read))
 
     @classmethod
     def of_entries(cls, entries: dict[str, Any], *, rectified: bool = False) -> Rig:
         """From what a rig file would hold. `rectified` says that the views already are."""
-        return cls(_Cameras(partial(assemble, [containers.flattened(entries)], rectified=rectified)))
+        return cls(Cameras([[containers.flattened(entries)]], rectified=rectified))
 
     @classmethod
     def of_camera_info(cls, left: Any, right: Any, *, rectified: bool = False) -> Rig:
@@ -90,16 +97,18 @@ class Rig:
 
     @classmethod
     def _of_files(cls, names: Sequence[PathLike]) -> Rig:
-        files, documents = [], []
+        files: list[Path] = []
         choice: tuple[str, ...] = ()
         for name in map(os.fspath, names):
             match = None if os.path.exists(name) else re.fullmatch(r"(.+):(\w+),(\w+)", name)
             if match:
                 choice = match.groups()[1:]
             files.append(existing_file(match[1] if match else name, "a rig file", MAX_BYTES))
-            with _blaming(files[-1:]):
-                documents += containers.load(files[-1])
-        return cls(_Cameras(partial(assemble, documents, choice=choice)), tuple(files))
+        contents = [_load(file) for file in files]
+        if len(files) == 1:
+            lenses = _lens_files(files[0], contents[0])
+            files, contents = files + lenses, contents + [_load(file) for file in lenses]
+        return cls(Cameras(contents, choice), tuple(files))
 
     @property
     def has_cameras(self) -> bool:
@@ -154,9 +163,21 @@ def _blaming(files: Sequence[Path]) -> Iterator[None]:
     try:
         yield
     except RigError as error:
-        name = " and ".join(map(str, files)) or "that was given"
+        blamed = files if error.file is None else files[error.file : error.file + 1]
+        name = " and ".join(map(str, blamed)) or "that was given"
         raise DiffssrError(f"Cannot use the rig {name}: {error}. `diffssr rig` makes a new one.") from error
 
 
 def _at_any_size(geometry: Geometry, _: Size) -> Geometry:
     return geometry
+
+
+def _load(file: Path) -> list[Document]:
+    with _blaming([file]):
+        return containers.load(file)
+
+
+def _lens_files(file: Path, documents: list[Document]) -> list[Path]:
+    """VINS's settings hold the poses, and name a file beside them for each lens."""
+    names = [" ".join(document.get((key,), ())) for document in documents for key in ("cam0_calib", "cam1_calib")]
+    return [existing_file(file.parent / name, f"a lens file that {file} names", MAX_BYTES) for name in names if name]

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from diffssr import Rectifier, StereoPair
-from diffssr.rig.alignment import judge
+from diffssr.rig.alignment import fitted, judge
+from diffssr.rig.rig import Rig
 from tests.support import making, rigs
 
 BICUBIC = ("--model", "bicubic-x2")
@@ -24,6 +25,23 @@ def test_a_raw_pair_needs_its_rig_and_its_eyes_in_order():
 @pytest.mark.parametrize(("swap", "remedy"), [(False, "Add --swap."), (True, "Take --swap away."), (None, "Exchange")])
 def test_the_remedy_for_swapped_eyes_fits_the_command(swap, remedy):
     assert judge(swapped(making.drawn_pair(0)), swap=swap).remedy.startswith(remedy)
+
+
+@pytest.mark.parametrize("name", ["dsec", "ros", "stella"])
+def test_views_that_are_already_rectified_are_not_rectified_twice(tmp_path, name):
+    rig = Rig.of(rigs.write(tmp_path, rigs.texts()[name]))
+    raw = rigs.plane_pair(np.array([0, 0, 1.5]), np.array([0, 0, 1]))
+    pair = RIG(raw)
+    assert fitted(rig, raw) is rig and "rectified already" in judge(pair, rig).remedy
+    plan = fitted(rig, pair).plan(pair.size)
+    assert plan.apply(pair) is pair and np.allclose(plan.projections(pair.size), (rigs.P1, rigs.P2), atol=1e-3)
+
+
+def test_grey_views_get_kittis_grey_cameras(tmp_path):
+    text = "".join(f"P{i}: 100 0 16 {tx} 0 100 12 0 0 0 1 0\n" for i, tx in enumerate((0, -54, 6, -44)))
+    (file,), pair = rigs.write(tmp_path, [text]), making.noise_pair(32, 24)
+    for name, views, metres in ((file, pair, 0.5), (file, pair.greyed(), 0.54), (f"{file}:2,3", pair.greyed(), 0.5)):
+        assert fitted(Rig.of(name), views).plan(pair.size).baseline == pytest.approx(metres)
 
 
 def test_a_blank_pair_is_not_judged():

@@ -58,10 +58,68 @@ def test_another_size_is_caught(read, name):
         read(*TEXTS[name], size=Size(1280, 720))
 
 
-@pytest.mark.parametrize("stated", ["width: 672\nheight: 400", "resolution: 672x400", "image: {w: 672, h: 400}"])
+@pytest.mark.parametrize(
+    "stated",
+    [
+        *("width: 672\nheight: 400", "resolution: 672 X 400", "image: {w: 672, h: 400}", "cols: 672\nrows: 400"),
+        *("calibration_size: [672, 400]", "shape: [400, 672, 3]", "res_x: 672\nres_y: 400", "left_cols: 672\nh: 400"),
+    ],
+)
 def test_a_stated_size_counts_under_any_name(read, stated):
     with pytest.raises(DiffssrError, match="calibrated at 672x400"):
         read(TEXTS["opencv"][0] + stated)
+
+    assert read(TEXTS["opencv"][0] + stated.replace("400", "376")).baseline
+
+
+@pytest.mark.parametrize("other", ["rows: 6\ncols: 9", "sensor_size: [3280, 2464]", "output_size: [640, 360]"])
+def test_the_size_of_something_else_is_passed_over(read, other):
+    assert read(TEXTS["opencv"][0] + other).baseline
+
+
+def test_vins_may_have_equal_lenses_and_names_their_files(read, tmp_path):
+    lens, _, poses = TEXTS["vins"]
+    assert read(lens, lens, poses).baseline == pytest.approx(0.12, rel=1e-3)
+    (tmp_path / "a lens.yaml").write_text(lens)
+    alone = read(poses + 'cam0_calib: "a lens.yaml"\ncam1_calib: "a lens.yaml"')
+    assert alone.baseline == pytest.approx(0.12, rel=1e-3)
+
+
+def test_dsecs_rectified_cameras_can_be_named(read):
+    rectify, pair = read(*TEXTS["dsec"], choice=":camRect1,camRect2"), rigs.spot_pair(POINT)
+    assert rectify(pair) is pair and np.allclose(rectify.projections(rigs.SIZE), (rigs.P1, rigs.P2))
+    assert np.allclose(rectify.rotations, (rigs.R1, rigs.R2))
+
+
+@pytest.mark.parametrize("offset", [-189, -378])
+def test_kittis_layout_takes_any_numbers_and_a_half_size_file_keeps_its_baseline(read, offset):
+    text = "".join(
+        f"S_rect_{name}: 672 376\nT_{name}: {-0.54 * i} 0 0\n"
+        f"P_rect_{name}: 350 0 336 {offset * i} 0 350 188 0 0 0 1 0\n"
+        for i, name in enumerate((101, 103))
+    )
+    assert read(text).baseline == pytest.approx(0.54)
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "old", "new"),
+    [
+        ("ros", 0, "348.0", "0"),
+        ("ros", 1, "672", "640"),
+        ("ros", 1, "plumb_bob", "omni"),
+        ("euroc", 0, "350.0", "x"),
+        ("euroc", 1, "pinhole", "[pinhole"),
+        ("opencv split", 1, "data: [ ", "data: [ 1"),
+        ("euroc", 0, None, "hello"),
+        ("opencv split", 1, None, "name: mine"),
+    ],
+)
+def test_of_two_files_the_bad_one_is_named(read, name, bad, old, new):
+    contents = list(TEXTS[name])
+    contents[bad] = contents[bad].replace(old, new) if old else new
+    with pytest.raises(DiffssrError, match=f"rig{bad}.txt") as raised:
+        read(*contents)
+    assert f"rig{1 - bad}.txt" not in str(raised.value)
 
 
 KITTI = "".join(f"P{i}: 350 0 336 {tx} 0 350 188 0 0 0 1 0\n" for i, tx in enumerate((0, -189, 21, -154)))
@@ -212,7 +270,7 @@ def test_any_edit_gives_a_rig_or_our_error(read, name, data):
     try:
         rectify = read(data.draw(damage.edited_bytes(first if isinstance(first, bytes) else first.encode())), *rest)
     except DiffssrError as error:
-        assert "rig0.txt" in str(error)
+        assert re.search(r"rig\d.txt", str(error))
     else:
         rig = rectify.rig_for(rigs.SIZE)
         assert rig.baseline > 0 and np.isfinite(rig.right.projection).all()

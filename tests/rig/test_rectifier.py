@@ -76,6 +76,13 @@ def test_a_binned_camera_is_scaled():
     assert located(pair, rectify.Q(pair.size), rectify.rotations[0]) == pytest.approx(POINT, abs=0.005)
 
 
+def test_a_camera_that_reads_out_a_part_of_its_sensor_is_cropped_and_then_binned():
+    roi = SimpleNamespace(x_offset=200, y_offset=40, width=400, height=240)
+    rectify = of_messages(binning_x=2, binning_y=2, roi=roi)
+    pair = rectify(Rectifier(roi="200,40,400,240", resize="200x120")(rigs.spot_pair(POINT)))
+    assert located(pair, rectify.Q(pair.size), rectify.rotations[0]) == pytest.approx(POINT, abs=0.005)
+
+
 def test_a_baseline_that_is_given_changes_only_the_copy():
     rig = of_matrices()
     other = Rectifier.of(rig, baseline_mm=50)

@@ -128,6 +128,49 @@ def orb_slam(kind, names):
     return text + f"Stereo.T_c1_c2: {matrix}{np.linalg.inv(POSE).ravel().tolist()}\n"
 
 
+def stella(fisheye):
+    """The rectified camera, and each lens with its rotation."""
+    camera = {"model": "perspective", "fx": P1[0, 0], "fy": P1[1, 1], "cx": P1[0, 2], "cy": P1[1, 2], "k1": 0}
+    camera |= {"cols": SIZE.width, "rows": SIZE.height, "focal_x_baseline": -P2[0, 3]}
+    lenses = {"model": "fisheye"} if fisheye else {}
+    for eye, *matrices in zip(("left", "right"), K, D, (R1, R2), strict=True):
+        lenses |= {f"{name}_{eye}": matrix.ravel().tolist() for name, matrix in zip("KDR", matrices, strict=True)}
+    sections = {"Camera": camera, "StereoRectifier": lenses}
+    return "".join(f"{section}.{key}: {value}\n" for section in sections for key, value in sections[section].items())
+
+
+def dsec():
+    """Event cameras 0 and 3 stand outside frame cameras 1 and 2. Each is listed raw and rectified."""
+    beside = np.eye(4) - 0.04 * np.eye(4, k=3)
+    poses, cameras = (None, beside, POSE, beside), {}
+    for i, (eye, size) in enumerate(((0, [640, 480]), (0, list(SIZE)), (1, list(SIZE)), (1, [640, 480]))):
+        both = {"camera_location": ("left", "right")[eye], "resolution": size}
+        raw = {"camera_matrix": pinhole(eye)["intrinsics"], "distortion_coeffs": D[eye].tolist()}
+        raw |= {"distortion_model": "radtan"} | ({"T_cn_cnm1": poses[i].tolist()} if i else {})
+        cameras[f"cam{i}"] = both | raw
+        cameras[f"camRect{i}"] = both | {"camera_matrix": P1[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()}
+    extrinsics = {f"T_{i}{i - 1}": poses[i].tolist() for i in (1, 2, 3)}
+    extrinsics |= {"R_rect1": R1.tolist(), "R_rect2": R2.tolist()}
+    return yaml.safe_dump({"intrinsics": cameras, "extrinsics": extrinsics})
+
+
+def okvis(to_body):
+    cameras = [
+        {"T_SC": to_body[i].ravel().tolist(), "image_dimension": list(SIZE), "distortion_type": "radialtangential"}
+        | {"focal_length": pinhole(i)["intrinsics"][:2], "principal_point": pinhole(i)["intrinsics"][2:]}
+        | {"distortion_coefficients": D[i].tolist()}
+        for i in (0, 1)
+    ]
+    return "%YAML:1.0\n" + yaml.safe_dump({"cameras": cameras, "imu_params": {"T_BS": np.eye(4).ravel().tolist()}})
+
+
+def vins_lens(eye):
+    projection = dict(zip(("fx", "fy", "cx", "cy"), pinhole(eye)["intrinsics"], strict=True))
+    distortion = dict(zip(("k1", "k2", "p1", "p2"), D[eye].tolist(), strict=True))
+    fields = {"model_type": "PINHOLE", "image_width": SIZE.width, "image_height": SIZE.height}
+    return yaml.safe_dump(fields | {"projection_parameters": projection, "distortion_parameters": distortion})
+
+
 def texts():
     """For each format, the contents of its files."""
     r1, r2, p1, p2 = R1, R2, P1, P2
@@ -211,6 +254,11 @@ def texts():
         "euroc": [
             yaml.safe_dump(pinhole(i, distortion_coefficients=D[i].tolist(), T_BS=data(to_body[i]))) for i in (0, 1)
         ],
+        "stella": [stella(False)],
+        "stella fisheye": [stella(True)],
+        "dsec": [dsec()],
+        "okvis": [okvis(to_body)],
+        "vins": [vins_lens(0), vins_lens(1), storage(".yml", body_T_cam0=to_body[0], body_T_cam1=to_body[1])],
         "zed": [zed("_VGA")],
         "zed new": [zed("")],
         "kitti": [
