@@ -21,6 +21,7 @@ from diffssr.export.trace import Contract, traced
 from diffssr.formats.artifacts import Model, path_of
 from diffssr.formats.graph import GraphSpec, Io, Precision
 from diffssr.graphs import limits, pinning
+from diffssr.graphs.adapting import adapted
 from diffssr.graphs.bands import finished
 from diffssr.graphs.structure import write_graph
 from diffssr.model import checkpoint
@@ -87,7 +88,10 @@ def exported(
         raise DiffssrError("Export takes precision fp16 or fp32, and io uint8 or float. `calibrate` makes INT8.")
     network = weights.network
     if grids and not network.takes_grids:
-        raise DiffssrError(f"{weights.origin.model} cannot take a rig's grids. Its output is rectified after it.")
+        if io != "uint8":
+            raise DiffssrError(f"{weights.origin.model} takes a rig's grids only with uint8 ends. Leave out --io.")
+        plain = exported(weights, size, precision, fused=fused, denoise=denoise, noise_input=noise_input)
+        return adapted(*plain, grids=True, grey=False)
     noise_input = noise_input and network.takes_noise
     level = None if noise_input else _level(network, denoise)
     spec = GraphSpec(

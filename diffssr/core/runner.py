@@ -36,3 +36,8 @@ class Runner(Protocol):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def started(runner: Runner, pair: StereoPair) -> Callable[[], StereoPair]:
+    """`runner.start(pair)`. It is optional in a user's own class, which need not derive from Runner."""
+    return getattr(type(runner), "start", Runner.start)(runner, pair)

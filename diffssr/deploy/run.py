@@ -16,7 +16,6 @@ from diffssr.core.files import PathLike, atomic_folder
 from diffssr.core.pair import Size
 from diffssr.data.capture import Capture
 from diffssr.deploy.cost import Cost, inspect_graph, live_advice
-from diffssr.deploy.denoise import check_denoise, level_to_bake
 from diffssr.deploy.report import write_report
 from diffssr.deploy.triton import check_repository, write_repository
 from diffssr.deploy.verify import footage_of, pytorch_cases, verify_bundle
@@ -32,6 +31,7 @@ from diffssr.graphs.structure import write_graph
 from diffssr.model.weights import in_pytorch, open_weights
 from diffssr.rig.grids import Patch, raw_geometry, work_size
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
+from diffssr.runtime.denoise import check_denoise, level_to_bake
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def deploy_bundle(
         data: A folder of pairs, a video of both views or a bag, to check on. By default a sample pair.
         method: How INT8 ranges are chosen: `minmax`, `percentile` or `entropy`.
         strip: SSCAM's strip height, which the authors' files do not record.
-        rig: The camera's rig. The graphs then take any rig's grids and rectify on the GPU, if the network can.
+        rig: The camera's rig. The graphs then take any rig's grids and rectify on the GPU.
         sm: Also compile an engine for a desktop GPU of this compute capability, such as 86.
         unfused: Add the fallback graph. By default the compact networks get it.
         roi: Make the graphs just large enough for this part of the rectified views, `"X,Y,W,H"` or a tuple.
@@ -106,7 +106,7 @@ def deploy_bundle(
     with atomic_folder(output) as folder:
         _refuse_foreign(output)  # what is there now is what will be replaced
         log.info("Exporting %s at %s.", weights.origin.model, size)
-        fp16 = exported(weights, size, grids=rectifier.has_rig and network.takes_grids, denoise=level)
+        fp16 = exported(weights, size, grids=rectifier.has_rig, denoise=level)
         made, selection = {"fp16": fp16}, None
         if unfused or (unfused is None and network.light):
             made["unfused"] = finished(*fp16, fused=False)

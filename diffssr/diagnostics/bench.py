@@ -13,25 +13,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from diffssr.core.errors import DiffssrError, needs_host
-from diffssr.core.pair import Size, StereoPair, fill
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import StereoPair, fill
 from diffssr.data.samples import sample_pair
-from diffssr.deploy.sizing import GraphMaker, exported_size
 from diffssr.diagnostics.doctor import describe
 from diffssr.engines import cache as engines
 from diffssr.engines import cuda, library, polygraphy_job
-from diffssr.engines.runner import TensorRtRunner, read_engine
+from diffssr.engines.runner import TensorRtRunner
 from diffssr.evaluation.timing import per_second, timed, timed_overlapped
 from diffssr.formats import shipped
-from diffssr.formats.artifacts import Kind, Model, kind_of, name_of
-from diffssr.formats.bundle import Bundle, read_bundle
+from diffssr.formats.artifacts import Model
 from diffssr.formats.engine import Memory
 from diffssr.formats.graph import INPUT
-from diffssr.graphs.bands import finished
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import read_graph, write_graph
-from diffssr.model.weights import original_weights
-from diffssr.runtime.cached import shipped_bundle
+from diffssr.runtime.models import resolve
+from diffssr.runtime.opened import Form
+from diffssr.runtime.resolved import ResolvedModel
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
@@ -84,58 +82,45 @@ def benchmark(
         unfused: Include the fallback graph. By default that of a network, or of a bundle that has one.
         plain: Include the plain trace, which for a large network takes minutes to export.
     """
-    kind = kind_of(model)
-    if kind is Kind.BICUBIC or runs < 1:
+    found = resolve(model, strip)
+    if not found.variants or runs < 1:
         raise DiffssrError("Give a network, a graph, an engine or a bundle to time, and --runs of 1 or more.")
-    if kind is Kind.ENGINE and unfused:
+    if unfused and not found.has_graphs:
         raise DiffssrError("An engine has no fallback. Leave out --unfused, or give its .onnx.")
-    path, maker = Path(name_of(model)), GraphMaker(model, strip)
-    size = maker.size(size) if kind is Kind.WEIGHTS else exported_size(path, size, strip)
-    bench = Bench(fill(sample_pair(), size), runs, seconds)
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        if kind is Kind.ENGINE:
-            bench.engine(path.name, lambda _: path)
-        elif kind is Kind.BUNDLE:
-            bundle = read_bundle(path)
-            bench.baselines(cache(partial(_weights_of, bundle)), scratch, compiled=compile, plain=plain)
-            if unfused or (unfused is None and "unfused" in bundle.graphs):
-                bench.graph("fallback", partial(bundle.graph_path, "unfused"), partial(_checked, bundle, "unfused"))
-            for name in (name for name in ("fp16", "int8") if name in bundle.graphs):
-                bench.graph(name, partial(bundle.graph_path, name), partial(_checked, bundle, name))
-        else:
-            # Ours is made first: a model that fails here is an error, and not a row that did not run.
-            ours = path if kind is Kind.GRAPH else maker.write(scratch / "fp16.onnx", size)
-            if kind is Kind.WEIGHTS:
-                bench.baselines(lambda: maker.weights, scratch, compiled=compile, plain=plain)
-            fallback = fused = None
-            if maker.prebuilt:  # the very engines that a stream of this size would use, checked and kept for it
-                fallback, fused = (partial(_shipped, str(model), size, variant) for variant in ("unfused", "fp16"))
-            if unfused or (unfused is None and kind is Kind.WEIGHTS):
-                bench.graph("fallback", partial(_fallback, ours, scratch / "unfused.onnx"), fallback)
-            bench.graph(path.name if kind is Kind.GRAPH else "fp16", lambda: ours, fused)
-    return Benchmark(str(size), describe(), bench.rows)
+    form = found.form(size)
+    bench = Bench(fill(sample_pair(), form.size), runs, seconds)
+    with tempfile.TemporaryDirectory() as scratch:
+        # Ours is made first: a model that cannot be exported is an error, and not a row that did not run.
+        is_untrained = found.has_graphs and found.graph(form)[1].origin.untrained
+        if not found.is_bare:
+            bench.baselines(cache(found.weights), Path(scratch), compiled=compile, plain=plain)
+        for name, variant in _rows(found, unfused).items():
+            # These are the very engines that a stream would use. One of random weights cannot be checked.
+            checked = None if is_untrained else partial(_checked, found, form, variant)
+            if found.has_graphs:
+                bench.graph(name, partial(_written, found, form, variant, Path(scratch)), checked)
+            elif checked:
+                bench.engine(name, checked)
+    return Benchmark(str(form.size), describe(), bench.rows)
 
 
-def _weights_of(bundle: Bundle) -> Checkpoint:
-    with needs_host("The baseline"):
-        import diffssr.model.checkpoint  # noqa: F401
-    if (weights := original_weights(bundle.spec.origin)) is None:
-        raise DiffssrError(f"The baseline needs {bundle.spec.origin.model}. Time that itself, with --size.")
-    return weights
+def _rows(model: ResolvedModel, unfused: bool | None) -> dict[str, str]:
+    """The variant that each name is for, slowest first."""
+    if model.is_bare:
+        rows = {Path(model.name).name: model.variants[0]}
+    else:
+        rows = {variant: variant for variant in ("fp16", "int8") if variant in model.variants}
+        unfused = "unfused" in model.variants if unfused is None else unfused
+    return {"fallback": "unfused"} | rows if unfused else rows
 
 
-def _checked(bundle: Bundle, variant: str, _: ExitStack) -> Path:
-    return engines.checked_engine(bundle, variant).path
+def _written(model: ResolvedModel, form: Form, variant: str, folder: Path) -> Path:
+    write_graph(path := folder / f"{variant}.onnx", *model.graph(form, variant))
+    return path
 
 
-def _shipped(name: str, size: Size, variant: str, held: ExitStack) -> Path:
-    return _checked(shipped_bundle(name, size, variant), variant, held)
-
-
-def _fallback(graph: Path, output: Path) -> Path:
-    write_graph(output, *finished(*read_graph(graph), fused=False))
-    return output
+def _checked(model: ResolvedModel, form: Form, variant: str, _: ExitStack) -> Path:
+    return model.engine(form, variant)
 
 
 class Bench:
@@ -188,8 +173,7 @@ class Bench:
             if cause := library.why_no_engine():
                 raise DiffssrError(cause)
             with ExitStack() as held:
-                if read_engine(path := find(held)).status == "failed":
-                    raise DiffssrError("the engine failed its check")
+                path = find(held)
                 yield from self._ours(name, path, "copies")
                 if cuda.first_gpu().integrated:
                     self._attempt(f"{name}, mapped", partial(self._ours, engine=path, memory="mapped"))

@@ -50,7 +50,8 @@ def computed_by(name: str, runner: OnnxRunner | TorchRunner, spec: GraphSpec) ->
 def _crops(runner: OnnxRunner | TorchRunner, reference: Reference, spec: GraphSpec) -> Pixels:
     with runner:
         runner.bind(spec.probe_inputs())
-        return output_crops(runner(reference.probe(spec)))
+        output = runner(reference.probe(spec))
+    return output_crops(output.greyed() if spec.grey else output)
 
 
 def _effects(model: onnx.ModelProto, reference: Reference, spec: GraphSpec) -> dict[str, NDArray[np.int16]]:

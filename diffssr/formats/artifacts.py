@@ -80,6 +80,18 @@ class Kind(Enum):
 SUFFIXES = {".onnx": Kind.GRAPH, ".engine": Kind.ENGINE, ".plan": Kind.ENGINE, ".trt": Kind.ENGINE}
 
 
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+
+
+def refuse_unknown(model: Model) -> None:
+    """Anything but a shipped name, a preset or a path that exists."""
+    name, names = name_of(model), [*shipped.checkpoints(), *shipped.BICUBIC]
+    if model not in names and not Path(name).exists() and not re.fullmatch(r"paper-x[24]", name):
+        raise DiffssrError(
+            f"{name} is neither a file nor a shipped model. Check the path, or give one of {', '.join(names)}."
+        )
+
+
 def kind_of(model: Model) -> Kind:
     if is_foreign(model):
         return Kind.WEIGHTS

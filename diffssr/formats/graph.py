@@ -47,6 +47,12 @@ class GraphSpec:
     noise_input: bool = False  # it takes the noise level
     denoise: float | None = None  # the noise level that is baked in
     fp32: tuple[str, ...] = ()  # what an FP16 graph keeps in FP32, each with its reason
+    grey: bool = False  # it takes and gives one channel
+
+    @property
+    def variant(self) -> str:
+        """Its name in a bundle, and for `--precision`."""
+        return self.precision if self.fused else "unfused"
 
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         """By name, the pair's first."""
@@ -66,7 +72,7 @@ class GraphSpec:
     def shape(self, scale: int = 1) -> tuple[int, ...]:
         """Of the input, or with the graph's scale of the output."""
         w, h = self.size.width * scale, self.size.height * scale
-        return (2, h, w, 3) if self.io == "uint8" else (2, 3, h, w)
+        return (2, h, w, 1 if self.grey else 3) if self.io == "uint8" else (2, 3, h, w)
 
     def fields(self) -> dict[str, Any]:
         return asdict(self) | {"size": str(self.size)}

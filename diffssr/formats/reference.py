@@ -40,7 +40,7 @@ class Reference:
 
     def probe(self, spec: GraphSpec) -> StereoPair:
         """What the outputs are of. With grids it is bent as the probe's rig would see it, so that rows still match."""
-        pair = self.input(spec.size)
+        pair = self.input(spec.size).greyed() if spec.grey else self.input(spec.size)
         if not spec.grids:
             return pair
         sides = np.array(spec.size)

@@ -38,6 +38,8 @@ class GraphRunner(Runner):
     def encode(self, pair: StereoPair) -> NDArray[Any]:
         if pair.size != self.size:
             raise DiffssrError(f"This graph takes {self.size}, not {pair.size}. Open it with load_runner, which tiles.")
+        if self.spec.grey:
+            return np.stack(pair.greyed().views)[..., None]
         return pair.stacked() if self.spec.io == "uint8" else to_float(pair.stacked())
 
     def decode(self, tensor: NDArray[Any]) -> StereoPair:

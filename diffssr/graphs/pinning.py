@@ -10,9 +10,9 @@ from onnx_ir.passes import common
 
 from diffssr.core.files import PathLike
 from diffssr.core.pair import Size
-from diffssr.formats.graph import INPUT, MAX_SIDE, GraphSpec
-from diffssr.formats.inputs import NOISE
+from diffssr.formats.graph import MAX_SIDE, GraphSpec
 from diffssr.graphs import limits
+from diffssr.graphs.adapting import skip, skip_sampling
 from diffssr.graphs.bands import finished
 from diffssr.graphs.structure import read_graph
 
@@ -39,7 +39,7 @@ def static(model: onnx.ModelProto, spec: GraphSpec) -> onnx.ModelProto:
     limit = FOLDED_ELEMENTS
     fold_constants(edited, onnx_shape_inference=True, input_size_limit=limit, output_size_limit=limit)
     if not spec.grids:
-        _skip_sampling(graph)
+        skip_sampling(graph)
     _skip_whole_gathers(graph)
     for tidy in (common.IdentityEliminationPass(), common.RemoveUnusedNodesPass(), common.NameFixPass()):
         tidy(edited)
@@ -49,16 +49,6 @@ def static(model: onnx.ModelProto, spec: GraphSpec) -> onnx.ModelProto:
     return ir.to_proto(edited)
 
 
-def _skip_sampling(graph: ir.Graph) -> None:
-    """Whatever reads by a grid keeps its input's shape, so without a rig it passes that input on."""
-    from_grids = {value for value in graph.inputs if value.name not in (INPUT, NOISE)}
-    for node in graph:
-        if node.op_type in ("Gather", "GridSample") and node.inputs[1] in from_grids:
-            _skip(node)
-        elif from_grids.intersection(node.inputs):
-            from_grids.update(node.outputs)
-
-
 def _skip_whole_gathers(graph: ir.Graph) -> None:
     """The padding of a side that needs none, and the blocks of a picture that is only one."""
     for node in (node for node in graph if node.op_type == "Gather"):
@@ -66,9 +56,4 @@ def _skip_whole_gathers(graph: ir.Graph) -> None:
         order = None if index is None else ir.convenience.get_const_tensor(index)
         whole = source and source.shape == node.outputs[0].shape
         if whole and order is not None and order.numpy().tolist() == list(range(order.size)):
-            _skip(node)
-
-
-def _skip(node: ir.Node) -> None:
-    assert node.inputs[0] is not None
-    ir.convenience.replace_all_uses_with(node.outputs[0], node.inputs[0])
+            skip(node)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.formats.graph import INPUT, GraphSpec
 from diffssr.formats.inputs import Inputs
+from diffssr.graphs.adapting import rounding_nodes
 from diffssr.graphs.contract import GraphRunner
 from diffssr.graphs.lowering import lowered
 
@@ -60,9 +61,8 @@ class OnnxRunner(GraphRunner):
 def _with_total(model: onnx.ModelProto) -> onnx.ModelProto:
     """Add the picture's sum before it is clipped as an output: in uint8, NaN would look like black."""
     edited = ir.from_proto(model)
-    value: Any = edited.graph.outputs[0]
-    while (node := value.producer()) and node.op_type in ("Cast", "Round", "Clip") and node.inputs[0].producer():
-        value = node.inputs[0]
+    rounding = rounding_nodes(edited.graph)
+    value = rounding[0].inputs[0] if rounding else edited.graph.outputs[0]
     total = ir.Value(name="total", type=ir.TensorType(ir.DataType.FLOAT))
     edited.graph.append(ir.node("ReduceSum", [value], {"keepdims": 0}, outputs=[total], name="total"))
     edited.graph.outputs.append(total)

@@ -46,7 +46,7 @@ class Network(nn.Module):
     fixed_size: Size | None = None  # the only size that it runs; smaller views are padded
     backend: str | None = None  # what runs it, if not PyTorch
     light: ClassVar[bool] = False  # a second graph of it costs seconds, so bundles get the fallback unasked
-    takes_grids: ClassVar[bool] = False  # `forward` takes `rows`, and so can see a rig's raw views
+    takes_grids: ClassVar[bool] = False  # `forward` takes `rows`, with which it matches the rows of raw views
 
     def __init__(self, config: Any) -> None:
         super().__init__()
@@ -67,5 +67,7 @@ class Network(nn.Module):
         extras: dict[str, Any] = {"noise": inputs[NOISE]} if NOISE in inputs else {}
         if OUTPUT_GRID not in inputs:
             return self(image, **extras)
-        upscaled = self(image, rows=Rows.of(inputs[RECTIFY_GRID], inputs[RESTORE_GRID]), **extras)
+        if self.takes_grids:
+            extras["rows"] = Rows.of(inputs[RECTIFY_GRID], inputs[RESTORE_GRID])
+        upscaled = self(image, **extras)
         return F.grid_sample(upscaled, inputs[OUTPUT_GRID], "bicubic", "border", align_corners=False)

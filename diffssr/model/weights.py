@@ -52,7 +52,7 @@ def in_pytorch(weights: Checkpoint, spec: GraphSpec) -> TorchRunner:
     from diffssr.model.runner import TorchRunner
 
     network, told = weights.network, spec.noise_input or spec.denoise is not None
-    if network.config.scale != spec.scale or spec.grids > network.takes_grids or told > network.takes_noise:
+    if network.config.scale != spec.scale or told > network.takes_noise:
         raise DiffssrError(
             f"{weights.origin.model} has another scale or other inputs than this x{spec.scale} graph. "
             "Give the graph's own weights."

@@ -74,9 +74,9 @@ class Patch:
     def cut(self, pair: StereoPair, scale: int = 1) -> StereoPair:
         """The network's input from a raw pair, or the same from a pair that is `scale` times as large."""
         views = []
-        for view, (x, y) in zip((pair.left, pair.right), self.corners, strict=True):
+        for view, (x, y) in zip(pair.views, self.corners, strict=True):
             part = view[y * scale : (y + self.seen.height) * scale, x * scale : (x + self.seen.width) * scale]
-            views.append(_mirrored(part, self.size, scale))
+            views.append(mirrored(part, self.size, scale))
         return StereoPair(*views)
 
     def places(self, scale: int) -> list[Floats]:
@@ -94,12 +94,12 @@ class Patch:
 
     def _grid(self, places: list[Floats], scale: int) -> Floats:
         sides = np.array(self.size, np.float32) * scale
-        return np.stack([_mirrored((2 * eye + 1) / sides - 1, self.size, scale) for eye in places])
+        return np.stack([mirrored((2 * eye + 1) / sides - 1, self.size, scale) for eye in places])
 
 
 def remapped(pair: StereoPair, places: list[Floats], interpolation: int = cv2.INTER_CUBIC) -> StereoPair:
     """What a graph does with its output grid, on the CPU."""
-    views = zip((pair.left, pair.right), places, strict=True)
+    views = zip(pair.views, places, strict=True)
     border = cv2.BORDER_REPLICATE
     return StereoPair(*(cv2.remap(view, at, None, interpolation, borderMode=border) for view, at in views))  # type: ignore[arg-type]
 
@@ -127,9 +127,11 @@ def _bounds(camera: Eye, size: Size, raw: Size) -> tuple[Matrix, Matrix]:
     return np.maximum(low.astype(int) - SUPPORT, 0), np.minimum(high.astype(int) + SUPPORT + 2, raw)
 
 
-def _mirrored(image: Matrix, size: Size, scale: int) -> Matrix:
+def mirrored(image: Matrix, size: Size, scale: int = 1) -> Matrix:
+    """Padded below and to the right, out to `scale` times `size`."""
     below, beside = size.height * scale - image.shape[0], size.width * scale - image.shape[1]
-    return np.pad(image, ((0, below), (0, beside), (0, 0)), "symmetric") if below or beside else image
+    padding = ((0, below), (0, beside), (0, 0))[: image.ndim]
+    return np.pad(image, padding, "symmetric") if below or beside else image
 
 
 def _inverse(places: Floats, raw: Size) -> Floats:

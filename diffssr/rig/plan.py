@@ -64,7 +64,7 @@ class Plan:
     def apply(self, pair: StereoPair, interpolation: int = cv2.INTER_LINEAR) -> StereoPair:
         """The framed views of a raw pair."""
         if self._maps:
-            views = zip((pair.left, pair.right), self._maps, strict=True)
+            views = zip(pair.views, self._maps, strict=True)
             pair = StereoPair(*(_remapped(view, maps, interpolation) for view, maps in views))
         elif self.roi:
             pair = pair.crop(*self.roi)
@@ -160,8 +160,7 @@ class Plan:
 def resized(pair: StereoPair, size: Size) -> StereoPair:
     if pair.size == size:
         return pair
-    views = (cv2.resize(view, size, interpolation=cv2.INTER_AREA) for view in (pair.left, pair.right))
-    return StereoPair(*(np.asarray(view, np.uint8) for view in views))
+    return pair.map(lambda view: cv2.resize(view, size, interpolation=cv2.INTER_AREA))
 
 
 def _fitting_tile(warp: Warp, largest: Size, max_disparity: int, *, fixed: bool) -> tuple[Size, Size]:
@@ -194,6 +193,8 @@ def _enclosing(sizes: list[Size]) -> Size:
 
 
 def _remapped(view: Pixels, maps: tuple[Any, Any], interpolation: int) -> Pixels:
+    if view.ndim == 2:
+        return np.asarray(cv2.remap(view, *maps, interpolation, borderMode=cv2.BORDER_REPLICATE), np.uint8)
     # OpenCV remaps four channels up to twice as fast as three, conversions included.
     wide = cv2.remap(cv2.cvtColor(view, cv2.COLOR_RGB2RGBA), *maps, interpolation, borderMode=cv2.BORDER_REPLICATE)
     return np.asarray(cv2.cvtColor(wide, cv2.COLOR_RGBA2RGB), np.uint8)

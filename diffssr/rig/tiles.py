@@ -9,10 +9,13 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
-from diffssr.core.pair import Pixels, Size, StereoPair
+import numpy as np
+
+from diffssr.core.pair import Size, StereoPair
 
 MAX_DISPARITY = 96
 MARGIN = 8  # what a tile's border spoils
@@ -27,10 +30,18 @@ class Tile(NamedTuple):
     rows: slice
     columns: tuple[slice, slice]
 
-    def paste(self, result: StereoPair, output: Pixels, scale: int) -> None:
-        for whole, view, kept in zip(output, (result.left, result.right), self.columns, strict=True):
-            part = view[_scaled(self.rows, self.y, scale), _scaled(kept, self.x, scale)]
-            whole[_scaled(self.rows, 0, scale), _scaled(kept, 0, scale)] = part
+
+def joined(parts: Iterable[tuple[Tile, StereoPair]], size: Size, scale: int) -> StereoPair:
+    """The upscaled views of a picture of `size`, from each tile's."""
+    output = None
+    for tile, result in parts:
+        if output is None:
+            output = np.empty((2, size.height * scale, size.width * scale, *result.views[0].shape[2:]), np.uint8)
+        for whole, view, kept in zip(output, result.views, tile.columns, strict=True):
+            part = view[_scaled(tile.rows, tile.y, scale), _scaled(kept, tile.x, scale)]
+            whole[_scaled(tile.rows, 0, scale), _scaled(kept, 0, scale)] = part
+    assert output is not None
+    return StereoPair(*output)
 
 
 def _starts(length: int, tile: int, max_disparity: int) -> list[int]:

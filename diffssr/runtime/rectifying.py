@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from diffssr.core.pair import StereoPair
-from diffssr.core.runner import Runner
+from diffssr.core.runner import Runner, started
 from diffssr.rig.grids import Patch, remapped
 from diffssr.rig.plan import Tiling, Warp
+from diffssr.rig.tiles import joined
 
 KEPT_BYTES = 3 * 10**8  # of all the tiles' grids. Past it they are made again for each pair
 
@@ -40,24 +41,22 @@ class RectifyingRunner(Runner):
 
     def _begin(self, i: int, pair: StereoPair) -> Callable[[], StereoPair]:
         sampling, patch = self._bind(i), self._patches[i]
-        wait = self._inner.start(patch.cut(pair))
+        wait = started(self._inner, patch.cut(pair))
 
         def finish() -> StereoPair:
             if not self._takes_grids:
                 return remapped(wait(), sampling)
             part = wait().crop(0, 0, *(side * self.scale for side in patch.geometry.size))
-            return StereoPair(np.ascontiguousarray(part.left), np.ascontiguousarray(part.right))
+            return part.map(np.ascontiguousarray)
 
         return finish
 
     def start(self, pair: StereoPair) -> Callable[[], StereoPair]:
         if len(self.tiles) == 1:
             return self._begin(0, pair)
-        width, height = (side * self.scale for side in self._warp.geometry.size)
-        output = np.empty((2, height, width, 3), np.uint8)
-        for i, tile in enumerate(self.tiles):
-            tile.paste(self._begin(i, pair)(), output, self.scale)
-        return lambda: StereoPair(*output)
+        parts = ((tile, self._begin(i, pair)()) for i, tile in enumerate(self.tiles))
+        whole = joined(parts, self._warp.geometry.size, self.scale)
+        return lambda: whole
 
     def __call__(self, pair: StereoPair) -> StereoPair:
         return self.start(pair)()

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from diffssr.core.pair import Size, StereoPair
-from diffssr.core.runner import Runner
+from diffssr.core.runner import Runner, started
+from diffssr.rig.grids import mirrored
 from diffssr.rig.tiles import MAX_DISPARITY as MAX_DISPARITY
-from diffssr.rig.tiles import tile_size, tiles
+from diffssr.rig.tiles import Tile, joined, tile_size, tiles
 
 
 class TiledRunner(Runner):
@@ -23,18 +22,18 @@ class TiledRunner(Runner):
         return self.inner.size or (tile_size(size, self._largest, self._max_disparity) if self._largest else size)
 
     def __call__(self, pair: StereoPair) -> StereoPair:
-        (width, height), size = pair.size, self.tile_for(pair.size)
+        size = self.tile_for(pair.size)
         if size == pair.size:
             return self.inner(pair)
-        output = np.empty((2, height * self.scale, width * self.scale, 3), np.uint8)
-        for tile in tiles(pair.size, size, self._max_disparity):
-            part = pair.crop(tile.x, tile.y, *size)
-            padding = ((0, 0), (0, size.height - part.size.height), (0, size.width - part.size.width), (0, 0))
-            tile.paste(self.inner(StereoPair(*np.pad(part.stacked(), padding, "symmetric"))), output, self.scale)
-        return StereoPair(*output)
+
+        def upscaled(tile: Tile) -> StereoPair:
+            return self.inner(pair.crop(tile.x, tile.y, *size).map(lambda view: mirrored(view, size)))
+
+        parts = ((tile, upscaled(tile)) for tile in tiles(pair.size, size, self._max_disparity))
+        return joined(parts, pair.size, self.scale)
 
     def start(self, pair: StereoPair) -> Callable[[], StereoPair]:
-        return self.inner.start(pair) if self.tile_for(pair.size) == pair.size else super().start(pair)
+        return started(self.inner, pair) if self.tile_for(pair.size) == pair.size else super().start(pair)
 
     def close(self) -> None:
         self.inner.close()

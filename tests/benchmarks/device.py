@@ -17,6 +17,8 @@ sys.modules["torch"] = None
 from diffssr import Rectifier, inspect_graph  # noqa: E402
 from diffssr.core.pair import Size  # noqa: E402
 from diffssr.deploy.cost import LIVE_BOARD  # noqa: E402
+from diffssr.formats import shipped  # noqa: E402
+from diffssr.graphs.pinning import pinned  # noqa: E402
 from diffssr.graphs.structure import write_graph  # noqa: E402
 from diffssr.rig.grids import raw_geometry, work_size  # noqa: E402
 from diffssr.runtime import cached  # noqa: E402
@@ -28,7 +30,7 @@ PAGE, HEADER = Path(__file__).parents[2] / "docs/rectification.md", "| Views | N
 
 def bounds(model, folder):
     def bound(size, grids):
-        write_graph(folder / "graph.onnx", *cached.pinned_graph(model, size, grids=grids))
+        write_graph(folder / "graph.onnx", *pinned(shipped.graph(model), size, grids=grids))
         return inspect_graph(folder / "graph.onnx").floor_ms[LIVE_BOARD]
 
     region = Rectifier.of(simulated_rig("wide", CAMERA)).framed(roi=(216, 120, *REGION))
@@ -42,7 +44,7 @@ def bounds(model, folder):
 
 def check(model, folder):
     os.environ["DIFFSSR_CACHE"] = str(folder)
-    cached.shipped_bundle(model, Size(1280, 720), grids=True)
+    cached.graph_bundle(pinned(shipped.graph(model), Size(1280, 720), grids=True))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(f"{peak / 1e9:.2f} GB at the peak, {time.process_time():.0f} s of CPU time")
 

@@ -67,8 +67,8 @@ class Engine(GraphRunner):
 def measure(name, pair, rectifier, *, copies=False, grids=True, frames=FRAMES):
     device = Device(pair, frames)
     camera = cameras.Camera(name, lambda: cameras._shots(device, clock_ns), None, live=False, finite=True)
-    runner = FramedRunner(OpenModel.of(Engine(copies, grids)), rectifier, "after", None, 96)
-    assert runner.fits(SIZE)
+    runner = FramedRunner(OpenModel.of(Engine(copies, grids), "none"), rectifier, "after", None, 96)
+    assert runner.passes(SIZE) == 1
     with Stream(CameraSource([camera], Capture()), "none") as stream:
         stream.run(stream.connect(), rectifier, lambda: runner)
         start, peaks = time.process_time(), []

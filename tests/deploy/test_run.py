@@ -142,7 +142,7 @@ def test_a_region_sets_the_graphs_size(tmp_path, quick):
     options = {"rig": rectifier, "roi": roi}
     result = deploy_bundle(size="752x480", output=tmp_path / "b", unfused=False, data=tmp_path / "raw", **options)
     assert read_bundle(result.bundle).spec.size == (48, 32)
-    assert load_runner(result.bundle, backend="onnxruntime", **options).fits(Size(752, 480))
+    assert load_runner(result.bundle, backend="onnxruntime", **options).passes(Size(752, 480)) == 1
 
 
 def test_a_noise_level_is_given_measured_or_the_default(tmp_path, cli):

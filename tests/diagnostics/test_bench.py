@@ -31,7 +31,7 @@ def test_another_tools_graph_is_taken_at_its_own_size_and_never_called_pytorch(c
 def test_a_shipped_names_engine_is_checked_before_it_is_timed(gpu):
     gpu.wrong = {"fp16"}
     rows = benchmark("rt-x2", size="24x16", runs=1, compile=False, plain=False, unfused=False).rows
-    assert (rows[-1].name, rows[-1].skipped) == ("fp16, TensorRT", "the engine failed its check")
+    assert rows[-1].name == "fp16, TensorRT" and "failed its check" in rows[-1].skipped
 
 
 def test_a_jetson_times_each_way_beside_polygraphys_runner(gpu, tmp_path):

@@ -3,15 +3,16 @@ import pytest
 from diffssr.core.pair import Size
 from diffssr.evaluation.parity import INT8_ENGINE_PSNR, against_reference
 from diffssr.evaluation.reference import ATTENTIONS, make_reference, scores_scaled
+from diffssr.formats import shipped
 from diffssr.formats.bundle import read_bundle
+from diffssr.graphs.pinning import pinned
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import read_graph
-from diffssr.runtime.cached import pinned_graph
 
 
 @pytest.mark.parametrize(("name", "grids"), [("rt-x2", False), ("cam-x2", True)])
 def test_the_drawn_tile_shows_each_wrong_attention(name, grids):
-    model, spec = pinned_graph(name, Size(192, 64), grids=grids)
+    model, spec = pinned(shipped.graph(name), Size(192, 64), grids=grids)
     reference = make_reference(model, spec)
     assert not against_reference("", OnnxRunner(model, spec, round_fp16=True), reference).reasons
     for biased in ATTENTIONS.values():

@@ -20,7 +20,7 @@ from diffssr.model import checkpoint
 from diffssr.model.presets import PRESETS
 from diffssr.model.runner import TorchRunner
 from diffssr.model.windows import WIDEST_BLOCK
-from diffssr.runtime.cached import shipped_bundle
+from diffssr.runtime.cached import graph_bundle
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
 SCORES = {"rt-x2": 32.515, "cam-x2": 31.333, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
@@ -86,7 +86,7 @@ def test_each_graph_has_the_topology_that_the_exporter_gives_today(name):
 @pytest.mark.parametrize("attention", ["window", "sscam"])
 def test_a_shipped_bundles_tile_shows_a_miscompiled_attention(name, attention):
     weights, size = checkpoint.load(name), Size(320, 180)
-    layer, bundle = weights.network.dcals[0], shipped_bundle(name, size)
+    layer, bundle = weights.network.dcals[0], graph_bundle(pinned(shipped.graph(name), size))
     reference, spec = bundle.reference(), bundle.graphs["fp16"]
     (expected,) = reference.outputs.values()
 

@@ -3,9 +3,10 @@ import pytest
 
 from diffssr import DiffssrError, Rectifier, StereoPair, load_runner
 from diffssr.core.pair import Size
+from diffssr.evaluation.metrics import pair_psnr
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.runtime.framed import wrap
-from diffssr.runtime.opened import OpenModel
+from diffssr.runtime.opened import Form, OpenModel
 from tests.support.fake_gpu import FakeGpu
 from tests.support.making import noise_pair
 from tests.support.toys import toy_bundle, toy_graph
@@ -31,11 +32,13 @@ def told(tmp_path):
 
 
 @pytest.mark.parametrize("rig", [(), Rectifier.of(simulated_rig("mild", (32, 16)))])
-def test_grey_stays_grey(lr, rig):
-    pair = lr.crop(100, 100, 32, 16)
+def test_a_grey_camera_goes_through_the_graph_as_one_channel(lr, rig):
+    grey = lr.crop(100, 100, 32, 16).greyed()
     with load_runner("rt-x2", rig=rig) as runner:
-        assert runner(pair.greyed()).is_grey() and runner.start(pair.greyed())().is_grey()
-        assert not runner(pair).is_grey()
+        result = runner(grey)
+        assert result.channels == 1 and runner.spec.shape() == (2, 16, 32, 1)
+    as_colour = load_runner("rt-x2", rig=rig, backend="pytorch")(StereoPair(*grey.stacked()))
+    assert as_colour.channels == 3 and as_colour.is_grey() and pair_psnr(result, as_colour) > 52
 
 
 def test_a_region_without_a_rig_is_a_crop():
@@ -117,9 +120,10 @@ def test_only_so_many_sizes_get_a_runner_of_their_own():
     class Fixed:
         backend = "test"
 
-        def __init__(self, size, _):
-            self.size = size
+        def __init__(self, form):
+            self.size = form.size
 
-    model = OpenModel(Fixed, 2, "test", None, sizes=2)
-    asked = [(40, 40), (100, 60), (96, 50), (30, 30)]
-    assert [model.at(Size(*size), grids=False).size for size in asked] == [(40, 40), (100, 60), (100, 60), (40, 40)]
+    model = OpenModel(Fixed, "fixed", 2, "test", None, sizes=2)
+    asked = [(40, 40), (100, 60), (96, 50), (30, 30), (2000, 900), (120, 50)]
+    given = [(40, 40), (100, 60), (100, 60), (40, 40), (640, 192), (640, 192)]  # never tiles too small for a disparity
+    assert [model.at(Form(Size(*size))).size for size in asked] == given

@@ -10,14 +10,18 @@ import torch
 from diffssr import CheckError, DiffssrError, Rectifier, load_runner
 from diffssr.core.files import cache_folder
 from diffssr.core.pair import Size
+from diffssr.engines import builder
 from diffssr.evaluation.metrics import pair_psnr
+from diffssr.formats.graph import read_graph_spec
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model import checkpoint
 from diffssr.model.compact import CompactConfig, Residual
 from diffssr.runtime import cached
+from diffssr.runtime.models import resolve
+from diffssr.runtime.opened import Form
 from tests.support import making
 from tests.support.fake_gpu import FakeGpu
-from tests.support.toys import toy_graph
+from tests.support.toys import toy_bundle, toy_graph
 from tests.support.warping import recorded, simulated_rig
 
 
@@ -32,17 +36,16 @@ def cached_graphs():
     return sorted(path.name for path in cache_folder("bundles").glob("*/*.onnx"))
 
 
-def test_a_shipped_name_runs_at_each_size_with_no_torch():
+def test_with_no_gpu_a_shipped_name_runs_at_each_size_and_torch_is_not_imported():
     script = """if True:
         import sys
-        sys.modules["torch"] = None
         import numpy as np, diffssr
         with diffssr.load_runner("rt-x2") as runner:
             pairs = (diffssr.StereoPair(*np.zeros((2, h, w), np.uint8)) for w, h in ((37, 21), (16, 40)))
-            print(*(runner(pair).size for pair in pairs), runner.backend)
+            print(*(runner(pair).size for pair in pairs), runner.backend, "torch" in sys.modules)
     """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout.split() == ["74x42", "32x80", "onnxruntime-cpu"], result.stderr
+    assert result.stdout.split() == ["74x42", "32x80", "onnxruntime-cpu", "False"], result.stderr
 
 
 def test_a_shipped_name_gets_one_checked_engine_for_any_rig(gpu, hr):
@@ -51,7 +54,7 @@ def test_a_shipped_name_gets_one_checked_engine_for_any_rig(gpu, hr):
         raw, rectifier = recorded(hr, rig, corner=(300, 200)), Rectifier.of(rig)
         with load_runner("rt-x2", size="45x27", rig=rectifier) as runner:
             assert runner.backend == "tensorrt-fp16" and len(gpu.builds) == 1
-            assert pair_psnr(runner(raw), load_runner("rt-x2", rig=rectifier)(raw)) > 55
+            assert pair_psnr(runner(raw), load_runner("rt-x2", rig=rectifier, backend="pytorch")(raw)) > 55
     assert cached_graphs() == ["fp16.onnx"]
 
 
@@ -65,16 +68,15 @@ def test_the_fallback_is_made_when_the_fused_engine_is_wrong(gpu, caplog):
 
 
 def test_a_720p_camera_is_not_tiled():
-    assert np.prod(largest := cached.largest_pinned("cam-x2")) >= 1280 * 720 and largest.width >= 1280
+    assert np.prod(largest := resolve("cam-x2").open("onnxruntime").largest) >= 1280 * 720 and largest.width >= 1280
 
 
 def test_a_cached_export_is_not_used_for_other_code_or_by_another_exporter(monkeypatch, tmp_path):
     weights = checkpoint.load(making.save_active_network(tmp_path / "w.safetensors", CompactConfig(2, 8, 8, (1,))))
     toy = read_graph(toy_graph(tmp_path / "toy.onnx"))
-    monkeypatch.setattr(cached, "exported_graph", lambda *_, **__: toy)
 
     def folder():
-        return cached.exported_bundle(weights, Size(16, 8)).folder
+        return cached.exported_bundle(weights, Form(Size(16, 8)), "fp16", lambda: toy).folder
 
     folders = [folder(), folder()]
     monkeypatch.setattr(Residual, "forward", lambda self, x: x + self.out(self.conv(x).tanh()))
@@ -83,10 +85,48 @@ def test_a_cached_export_is_not_used_for_other_code_or_by_another_exporter(monke
     assert folders[0] == folders[1] and len({*folders, folder()}) == 3
 
 
-def test_a_module_gets_a_checked_engine(gpu):
-    module, pair = torch.nn.Upsample(scale_factor=2, mode="bilinear"), making.drawn_pair(0, 24, 16)
-    with load_runner(module, size="24x16") as runner:
-        assert runner.backend == "tensorrt-fp16" and pair_psnr(runner(pair), load_runner(module)(pair)) > 50
+def test_any_network_is_exported_once_and_rectified_inside_its_engine_with_no_size(gpu, hr):
+    module, rig = torch.nn.Upsample(scale_factor=2, mode="bilinear"), simulated_rig("wide", (40, 24))
+    raw = recorded(hr, rig, corner=(300, 200)).greyed()
+    with load_runner(module, rig=Rectifier.of(rig)) as runner:
+        result = runner(raw)
+        assert runner.backend == "tensorrt-fp16" and runner.spec.grids and runner.spec.grey
+    assert pair_psnr(result, load_runner(module, rig=Rectifier.of(rig), backend="pytorch")(raw)) > 48
+    assert cached_graphs() == ["fp16.onnx"] and len(gpu.builds) == 1
+
+
+def test_a_bundle_with_no_grids_is_rectified_inside_its_engine_too(gpu, tmp_path):
+    bundle, rig = toy_bundle(tmp_path / "b", ["fp16"]), Rectifier.of(simulated_rig("mild", (16, 8)))
+    pair = making.drawn_pair(0, 16, 8)
+    with load_runner(bundle, rig=rig) as runner:
+        assert pair_psnr(runner(pair), load_runner(bundle, rig=rig, backend="onnxruntime")(pair)) > 45
+        assert runner.spec.grids and len(gpu.builds) == 1
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_opencv_rectifies_when_every_engine_with_grids_is_wrong(gpu, hr, tmp_path, monkeypatch, caplog, stored):
+    def compile_graph(graph, engine, *others):
+        renamed = tmp_path / ("grids.onnx" if read_graph_spec(graph).grids else "plain.onnx")
+        renamed.write_bytes(graph.read_bytes())
+        return gpu.compile(renamed, engine, *others)
+
+    monkeypatch.setattr(builder, "compile_graph", compile_graph)
+    gpu.wrong, model, rig = {"grids"}, "rt-x2", simulated_rig("mild", (32, 16))
+    if stored:
+        write_graph(model := tmp_path / "rt.onnx", *resolve("rt-x2").graph(Form(Size(32, 16), grids=True)))
+    raw = recorded(hr, rig, corner=(300, 200))
+    with load_runner(model, rig=Rectifier.of(rig)) as runner:
+        assert pair_psnr(runner(raw), load_runner("rt-x2", rig=Rectifier.of(rig), backend="pytorch")(raw)) > 40
+        assert runner.backend == "tensorrt-fp16" and not runner.spec.grids and "with OpenCV" in caplog.text
+
+
+def test_a_network_that_cannot_be_exported_still_runs_and_says_so(gpu, caplog):
+    class Branching(torch.nn.Module):
+        def forward(self, x):
+            return torch.nn.functional.interpolate(x if x.sum() > 0 else -x, scale_factor=2)
+
+    with load_runner(Branching(), size="16x8") as runner:
+        assert runner.backend == "pytorch-cpu" and "as it has no engine" in caplog.text
 
 
 @pytest.mark.parametrize("wrong", [False, True])

@@ -40,7 +40,7 @@ def opened(largest, *, fixed, grids):
     network = Linear(Config(2))
     network.sizes, runner = set(), TorchRunner(network)
     runner.size = largest if fixed else None
-    return OpenModel(lambda *_: runner, 2, "test", largest, takes_grids=grids), network.sizes
+    return OpenModel(lambda *_: runner, "linear", 2, "test", largest, takes_grids=grids), network.sizes
 
 
 def ramps(size):

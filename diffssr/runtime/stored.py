@@ -1,0 +1,163 @@
+"""Models that were exported earlier, and so have one size: a bundle, an ONNX file or an engine."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from diffssr.core.errors import DiffssrError, needs_host
+from diffssr.core.files import sha256
+from diffssr.core.pair import Size
+from diffssr.core.runner import Runner
+from diffssr.engines import cache, check
+from diffssr.evaluation.reference import computed_by
+from diffssr.formats.bundle import read_bundle
+from diffssr.formats.engine import EngineInfo
+from diffssr.formats.graph import GraphSpec, read_graph_spec
+from diffssr.formats.reference import Reference
+from diffssr.graphs.adapting import adapted
+from diffssr.graphs.bands import finished
+from diffssr.graphs.structure import read_graph
+from diffssr.model.weights import in_pytorch, original_weights
+from diffssr.rig.framing import SizeLike
+from diffssr.runtime import cached
+from diffssr.runtime.opened import Form, OpenModel
+from diffssr.runtime.resolved import Backend, Exported, ResolvedModel, runs_engines
+
+if TYPE_CHECKING:
+    from diffssr.model.checkpoint import Checkpoint
+
+
+class StoredModel(ResolvedModel):
+    spec: GraphSpec
+
+    def __init__(self, path: Path, spec: GraphSpec, variants: tuple[str, ...], strip: int | None) -> None:
+        if strip not in (None, spec.origin.strip):
+            raise DiffssrError(f"{path} is already exported. Leave out --strip, or give its checkpoint.")
+        self.name = str(path)
+        self.path = path
+        self.spec = spec
+        self.variants = variants
+
+    def identity(self) -> str:
+        return sha256(self.path)
+
+    def form(self, size: SizeLike | None) -> Form:
+        if size is not None and Size.of(size) != self.spec.size:
+            raise DiffssrError(f"{self.name} takes {self.spec.size}. Leave out --size, or give its checkpoint.")
+        return Form(self.spec.size, self.spec.grids, self.spec.grey)
+
+    def weights(self) -> Checkpoint:
+        """Those that it was made from, if they are still here."""
+        with needs_host("Comparing with PyTorch"):
+            import diffssr.model.checkpoint  # noqa: F401
+        if (weights := original_weights(self.spec.origin)) is None:
+            raise DiffssrError(f"Comparing with PyTorch needs {self.spec.origin.model}. Give that itself.")
+        return weights
+
+    def _check_open(self, backend: Backend, variant: str | None) -> None:
+        if backend == "pytorch":
+            raise DiffssrError(f"{self.name} is already exported. Leave out --backend, or give its checkpoint.")
+        self.spec.refuse_untrained()
+        self._check_variant(variant)
+
+    def _check_variant(self, variant: str | None) -> None:
+        if variant and variant not in self.variants:
+            only = ", ".join(self.variants)
+            raise DiffssrError(f"{self.name} has no {variant} graph, only {only}. Give a bundle that has one.")
+
+
+class StoredGraphs(StoredModel):
+    """A grey camera, or a rig for which it has no grids, gets a changed copy of a graph and an engine of that."""
+
+    @abstractmethod
+    def _own_graph(self, variant: str | None) -> Exported: ...
+
+    @abstractmethod
+    def _own_engine(self, variant: str | None) -> Path: ...
+
+    def graph(self, form: Form, variant: str | None = None) -> Exported:
+        return adapted(*self._own_graph(variant), grids=form.grids, grey=form.grey)
+
+    def engine(self, form: Form, variant: str | None = None) -> Path:
+        if variant in (None, *self.variants) and (form == self.form(None) or self.spec.io != "uint8"):
+            return self._own_engine(variant)
+        return self._best_engine(lambda name: cached.graph_bundle(self.graph(form, name)), variant)
+
+    def open(self, backend: Backend = "auto", variant: str | None = None) -> OpenModel:
+        self._check_open(backend, variant)
+        on_gpu = runs_engines(backend)
+
+        def make(form: Form) -> Runner:
+            return self._runner(form._replace(grids=form.grids or self.spec.grids), on_gpu, variant)
+
+        return OpenModel(
+            make,
+            self.name,
+            self.spec.scale,
+            "tensorrt" if on_gpu else "onnxruntime-cpu",
+            self.spec.size,
+            is_fixed=True,
+            takes_grids=on_gpu or self.spec.grids,
+            takes_noise=self.spec.noise_input,
+            denoise=self.spec.denoise,
+        )
+
+
+class StoredBundle(StoredGraphs):
+    def __init__(self, path: Path, strip: int | None = None) -> None:
+        self.bundle = read_bundle(path)
+        super().__init__(path, self.bundle.spec, tuple(self.bundle.graphs), strip)
+
+    def identity(self) -> str:
+        return repr(self.bundle.hashes)
+
+    def _own_graph(self, variant: str | None) -> Exported:
+        return read_graph(self.bundle.graph_path(variant or "fp16"))
+
+    def _own_engine(self, variant: str | None) -> Path:
+        return cache.best_engine(self.bundle, variant).path
+
+
+class StoredGraph(StoredGraphs):
+    is_bare = True
+
+    def __init__(self, path: Path, strip: int | None = None) -> None:
+        spec = read_graph_spec(path)
+        super().__init__(path, spec, (spec.variant,), strip)
+
+    def _own_graph(self, variant: str | None) -> Exported:
+        if variant == "unfused" and self.spec.fused:
+            return finished(*read_graph(self.path), fused=False)
+        self._check_variant(variant)
+        return read_graph(self.path)
+
+    def _own_engine(self, variant: str | None) -> Path:
+        return cache.graph_engine(self.path)
+
+
+class StoredEngine(StoredModel):
+    has_graphs = False
+    is_bare = True
+
+    def __init__(self, path: Path, strip: int | None = None) -> None:
+        spec = EngineInfo.load(path).graph
+        super().__init__(path, spec, (spec.variant,), strip)
+
+    def engine(self, form: Form, variant: str | None = None) -> Path:
+        self.open(variant=variant).close()
+        return self.path
+
+    def open(self, backend: Backend = "auto", variant: str | None = None) -> OpenModel:
+        self._check_open(backend, variant)
+        if backend == "onnxruntime":
+            raise DiffssrError(f"{self.name} runs only in TensorRT. Leave out --backend, or give its .onnx.")
+        return OpenModel.of(check.open_engine(self.path, _from_pytorch), self.name)
+
+
+def _from_pytorch(spec: GraphSpec) -> Reference | None:
+    """For an older engine that carries no reference, if the weights that it was made from are still here."""
+    if spec.precision == "int8" or (weights := original_weights(spec.origin)) is None:
+        return None
+    return computed_by("pytorch", in_pytorch(weights, spec), spec)
