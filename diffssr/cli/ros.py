@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 EXAMPLE = "diffssr ros --ros-args -r left/image_raw:=/cam0/image_raw -r right/image_raw:=/cam1/image_raw"
 
 Source = Annotated[str | None, Argument(metavar="[SOURCE]", help=f"In place of topics: {o.SOURCE_HELP}")]
-FrameId = Annotated[str | None, o.option("NAME", "Both eyes' frame_id. By default that of their topics.", o.OUTPUT)]
+FrameId = Annotated[str | None, o.option("NAME", "Both eyes' frame_id. By default the left camera's.", o.OUTPUT)]
 Rgb = Annotated[bool, o.flag("--rgb", "Publish rgb8 for a mono camera too, as Isaac ROS wants.", o.OUTPUT)]
 
 
@@ -35,6 +35,7 @@ class RosCommand(Command):
         return super().parse_args(ctx, own.copy())
 
     def invoke(self, ctx: Any) -> Any:
+        from diffssr.live.ros_parameters import CHANGING
         from diffssr.ros.node import RosNode
 
         own, ros = ctx.obj
@@ -48,7 +49,7 @@ class RosCommand(Command):
                     near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, options, 1))
                     log.warning("The node has no parameter %s.%s", name, near)
             super().parse_args(ctx, own)
-            node.declare({name: _shown(ctx.params[option.name]) for name, option in options.items()})
+            node.declare({name: _shown(ctx.params[option.name]) for name, option in options.items()}, CHANGING)
             return super().invoke(ctx)
 
 

@@ -22,7 +22,10 @@ Sink = Annotated[
 ]
 Raw = Annotated[bool, o.flag("--raw", "Record the pairs untouched, for `rig` or for training.", o.OUTPUT)]
 CameraInfo = Annotated[Path | None, o.option("DIR", "The folder for the output's camera_info files.", o.OUTPUT)]
-KeepTopics = Annotated[bool, o.flag("--keep-topics", "From a bag to an .mcap, copy the other topics too.", o.OUTPUT)]
+KeepTopics = Annotated[
+    bool | None,
+    o.flag("--keep-topics/--no-keep-topics", "From a bag to an .mcap, the other topics are kept by default.", o.OUTPUT),
+]
 
 
 def command(
@@ -33,7 +36,7 @@ def command(
     frames: o.Frames = None,
     raw: Raw = False,
     camera_info: CameraInfo = None,
-    keep_topics: KeepTopics = False,
+    keep_topics: KeepTopics = None,
     geometry: g.RigOptions,
     reading: g.InputOptions,
     camera: g.CameraOptions,

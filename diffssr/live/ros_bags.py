@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from itertools import chain
 from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
@@ -15,18 +14,17 @@ from diffssr.live.cameras import flipped
 from diffssr.live.frame import Frame, Shot
 from diffssr.live.settings import Capture
 from diffssr.live.sources import Source
-from diffssr.rig.rectifier import Rectifier, RigFiles
+from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.rig import Rig
 from diffssr.ros import messages
 from diffssr.ros.bags import StereoBag, is_bag
-from diffssr.ros.serialising import serialise
+from diffssr.ros.camera import TopicPair
 from diffssr.ros.storage import Record, Topic
 from diffssr.ros.topics import NODE, OUTPUTS
 from diffssr.ros.writer import BagWriter
 
-log = logging.getLogger(__name__)
-
-IN_FLIGHT = 64  # more frames than the loop ever holds
-WRITTEN = tuple(f"/{NODE}/{name}" for name in OUTPUTS)
+RECTIFIED = tuple(f"/{NODE}/{name}" for name in OUTPUTS)
+RAW = tuple(name.replace("image_rect", "image_raw") for name in RECTIFIED)
 
 
 class BagSource(Source):
@@ -45,32 +43,28 @@ class BagSource(Source):
         self.bag = bag = StereoBag(
             path, topics, rig, baseline_mm=baseline_mm, top_bottom=capture.top_bottom, swap=capture.swap, raw=raw
         )
-        if capture.flip and bag.rectifier.has_rig and not Rectifier.of(rig).has_rig:
+        if capture.flip and bag.rig.has_cameras and not Rig.of(rig).has_cameras:
             raise DiffssrError(f"The rig in {path} is of its pictures as they were recorded. Leave out --flip.")
         timing = Timing(bag.rate) if bag.rate and not capture.fps else None
         super().__init__(str(path), capture, live=False, timing=timing)
         self.files, self.count = [bag.path, *bag.files], bag.count
-        self.rig, self.topics, self.labels = bag.rectifier, bag.topics, bag.labels
-        self.recorded: deque[tuple[int, int]] = deque(maxlen=IN_FLIGHT)  # each frame's sequence and time of recording
-        self.last: int | None = None  # the last frame's sequence, once it is known
+        self.rig, self.topics = bag.rig, bag.topics
 
     def _jobs(self) -> list[Callable[[], None]]:
         return [self._play]
 
     def _play(self) -> None:
-        sequence = None
-        for sequence, images in enumerate(self.bag.frames(self.pairer)):
-            self.recorded.append((sequence, max(image.recorded_ns for image in images)))
+        for images in self.bag.frames(self.pairer):
             if not self._emit(*(Shot(flipped(image.pixels(), self.capture.flip), image.ns) for image in images)):
                 return
-        self.last = sequence
 
 
-def labels_of(source: Source) -> messages.Labels:
-    return getattr(source, "labels", messages.Labels())
+def origin_of(frame: Frame, source: Source) -> TopicPair | None:
+    """What the messages said, for a frame from a bag."""
+    return dict(source.bag.recent.copy())[frame.sequence] if isinstance(source, BagSource) else None
 
 
-def is_bag_sink(output: str, source: Source, *, keep_topics: bool = False) -> bool:
+def is_bag_sink(output: str, source: Source, *, keep_topics: bool | None = None) -> bool:
     """Also refuses the kinds of bag that are only read, and `keep_topics` where there is nothing to keep."""
     named = is_bag(output) and not Path(output).is_dir()
     if named and Path(output).suffix.lower() != ".mcap":
@@ -81,48 +75,65 @@ def is_bag_sink(output: str, source: Source, *, keep_topics: bool = False) -> bo
 
 
 @contextmanager
-def bag_sink(path: Path, source: Source, *, keep_topics: bool = False) -> Iterator[Callable[[Frame], None]]:
-    """The node's topics. From a file, whole or not at all; from a camera, readable up to any moment."""
+def bag_sink(
+    path: Path, source: Source, *, raw: bool = False, keep_topics: bool | None = None
+) -> Iterator[Callable[[Frame], None]]:
+    """The node's topics. From a file, whole or not at all; from a camera, readable up to its last pair."""
     refuse_overwrite(path, *source.files)
     with nullcontext(path) if source.live else atomic_write(path, only_writes=False) as target, ExitStack() as opened:
-        writers: list[BagWriter] = []
-        kept = _others(source.bag) if keep_topics and isinstance(source, BagSource) else iter(())
-        waiting, sequence = next(kept, None), -1
-
-        def copy_until(time: float) -> None:
-            nonlocal waiting
-            while waiting and waiting.time <= time:
-                writers[0].write(waiting)
-                waiting = next(kept, None)
-
-        def write(frame: Frame) -> None:
-            nonlocal sequence
-            if not writers:  # only now, so that a camera that never starts leaves no file
-                target.parent.mkdir(parents=True, exist_ok=True)
-                file = opened.enter_context(target.open("wb"))
-                writers.append(opened.enter_context(closing(BagWriter(file))))
-            # Playback follows the times of recording, which can be of another clock than the stamps.
-            sequence = frame.sequence
-            time = dict(source.recorded.copy())[sequence] if isinstance(source, BagSource) else frame.left_ns
-            copy_until(time)
-            made = messages.outputs(frame.pair, frame.left_ns, frame.projections, labels_of(source))
-            for name, message in zip(WRITTEN, made, strict=True):
-                writers[0].write(Record(Topic(name, message.__msgtype__), time, serialise(message)))
-
+        recorder = _Recorder(target, source, opened, raw=raw, keep_topics=keep_topics is not False)
         try:
-            yield write
+            yield recorder.write
         except BaseException:
             with suppress(OSError):  # a full disk fails again, and would hide the first error
                 opened.close()
             raise
         try:
             with opened:
-                if isinstance(source, BagSource) and sequence == source.last:  # and not stopped by --frames
-                    copy_until(float("inf"))
+                recorder.finish()
         except OSError as error:
             raise DiffssrError(f"Cannot write {path}: {error.strerror}. Check the path and the free space.") from error
 
 
-def _others(bag: StereoBag) -> Iterator[Record]:
-    """Every topic but the camera's that was upscaled, and but those of an earlier run."""
-    return bag.recording.records(set(bag.recording.topics) - {*bag.topics, *bag.info_topics, *WRITTEN})
+class _Recorder:
+    """Writes frames, with a bag's other topics between them in the order of time."""
+
+    def __init__(self, path: Path, source: Source, opened: ExitStack, *, raw: bool, keep_topics: bool) -> None:
+        self._path, self._source, self._opened, self._raw = path, source, opened, raw
+        self._bag = source.bag if isinstance(source, BagSource) else None
+        self._kept = self._bag.others({*RECTIFIED, *RAW}) if self._bag and keep_topics else iter(())
+        self._waiting = next(self._kept, None)
+        self._writer: BagWriter | None = None
+        self._sequence = -1
+
+    def write(self, frame: Frame) -> None:
+        if self._writer is None:  # only now, so that a camera that never starts leaves no file
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            file = self._opened.enter_context(self._path.open("wb"))
+            self._writer = self._opened.enter_context(closing(BagWriter(file)))
+        self._sequence, origin = frame.sequence, origin_of(frame, self._source)
+        # Playback follows the times of recording, which can be of another clock than the stamps.
+        time = origin.arrived if origin else frame.left_ns
+        self._copy_until(time)
+        for name, (kind, data) in self._messages(frame, origin):
+            self._writer.write(Record(Topic(name, kind), time, data))
+        if self._source.live:
+            self._writer.flush()
+
+    def _messages(self, frame: Frame, origin: TopicPair | None) -> Iterator[tuple[str, tuple[str, bytes]]]:
+        views, frame_ids = frame.pair.views, origin.frame_ids if origin else (messages.FRAME,) * 2
+        if not self._raw:
+            made = messages.rectified(views, frame.left_ns, frame_ids[0], frame.projections)
+            return zip(RECTIFIED, made, strict=True)
+        infos = origin.infos if origin and origin.infos and not self._source.capture.flip else (None, None)
+        eyes = map(messages.untouched, views, (frame.left_ns, frame.right_ns), frame_ids, infos)
+        return zip(RECTIFIED if origin and origin.rectified else RAW, chain(*eyes), strict=True)
+
+    def _copy_until(self, time: float) -> None:
+        while self._writer and self._waiting and self._waiting.time <= time:
+            self._writer.write(self._waiting)
+            self._waiting = next(self._kept, None)
+
+    def finish(self) -> None:
+        if self._bag and self._sequence == self._bag.last:  # and not stopped by --frames
+            self._copy_until(float("inf"))

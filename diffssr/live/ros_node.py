@@ -13,22 +13,25 @@ from typing import Any
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike
 from diffssr.live.frame import SECOND, Frame, clock_ns
-from diffssr.live.ros_bags import labels_of
+from diffssr.live.ros_bags import origin_of
+from diffssr.live.ros_diagnostics import Diagnostics
+from diffssr.live.ros_parameters import Steering
 from diffssr.live.ros_topics import IMAGES, TopicSource
 from diffssr.live.run import open_stream, warn_of_idle_timeout
 from diffssr.live.settings import Capture
+from diffssr.live.sources import Source
 from diffssr.live.status import Summary
 from diffssr.live.stream import Stream
-from diffssr.rig.rectifier import Rectifier, RigFiles
+from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.rig import Rig
 from diffssr.ros import messages
-from diffssr.ros.node import DIAGNOSTICS, RosNode
-from diffssr.ros.serialising import IMAGE, INFO, build
+from diffssr.ros.camera import Reading, StereoCamera
+from diffssr.ros.node import RosNode
+from diffssr.ros.serialising import IMAGE, INFO
 from diffssr.ros.topics import OUTPUTS
 
 log = logging.getLogger(__name__)
 
-OK, WARN, ERROR = range(3)
-LEVELS = {"live": OK, "ok": OK, "ended": OK, "lost": ERROR, "failed": ERROR, "rows apart": ERROR, "swapped": ERROR}
 REPORT_EVERY = 1.0  # seconds
 LONGEST_GAP = 10 * SECOND  # in a recording, that is waited out
 
@@ -60,48 +63,109 @@ def run_node(
         rig: Used in place of the CameraInfo.
         baseline_mm: In place of the rig's.
         frames: Stop after this many pairs.
-        frame_id: For both eyes, in place of the input's.
+        frame_id: For both eyes, in place of the left camera's.
         rgb: Publish rgb8 for a mono camera too.
         options: The rest of `open_stream`'s.
     """
     if frames is not None and frames < 1:
         raise DiffssrError("--frames must be 1 or more.")
     capture = capture if timeout is None else replace(capture, timeout=timeout)
-    published = [node.advertise(f"~/{name}", kind) for name, kind in zip(OUTPUTS, (IMAGE, INFO) * 2, strict=True)]
-    reporter = Reporter(node)
+    publisher = Publisher(node, frame_id, rgb=rgb)
     if source is None:
         _refuse_camera_settings(capture, right)
-        given = Rectifier.of(rig)
-        reporter.topics = TopicSource(node, topics or IMAGES, capture, given, baseline_mm, timeout is None)
-        if set(reporter.topics.topics) & set(published):
-            raise DiffssrError(f"The node would read its own output, {published[0]}. Check --topics and the remapping.")
+        images = tuple(dict.fromkeys(map(node.resolve, topics or IMAGES)))
+        if own := set(images) & set(publisher.topics):
+            raise DiffssrError(f"The node would read its own output, {min(own)}. Check --topics and the remapping.")
+        camera = StereoCamera(images, Reading(Rig.of(rig), baseline_mm, capture.top_bottom, capture.swap))
+        loop = _Loop(node, TopicSource(node, camera, capture, patient=timeout is None), options)
     else:
-        options |= {"right": right, "topics": topics, "rig": rig, "baseline_mm": baseline_mm}
-    log.info("Publishing %s and %s, each with its camera_info.", *published[::2])
-    try:
-        with suppress(KeyboardInterrupt), node.spinning(reporter.tick, reporter.fail):
-            while True:
-                with open_stream(
-                    reporter.topics or source or "", capture=capture, on_start=reporter.watch, **options
-                ) as stream:
-                    warn_of_idle_timeout(stream.source)
-                    labels = labels_of(stream.source)
-                    labels = messages.Labels((frame_id,) * 2 if frame_id else labels.frame_ids, labels.mono and not rgb)
-                    for frame, ns in islice(_stamped(stream), frames):
-                        made = messages.outputs(frame.pair, ns, frame.projections, labels)
-                        for name, message in zip(OUTPUTS, made, strict=True):
-                            node.publish(f"~/{name}", message)
-                        frames = frames and frames - 1
-                if frames == 0 or not (reporter.topics and reporter.topics.outdated):
-                    break
-                log.info("The camera's size or CameraInfo has changed, so the model is opened again.")
-                reporter.topics = reporter.topics.successor()
-    finally:
-        reporter.report()
-        node.flush()
-    if reporter.stream is None:
-        raise KeyboardInterrupt
-    return reporter.stream.summary()
+        loop = _Loop(node, source, options | {"right": right, "topics": topics, "rig": rig, "baseline_mm": baseline_mm})
+    log.info("Publishing %s and %s, each with its camera_info.", *publisher.topics[::2])
+    return loop.run(publisher, capture, frames)
+
+
+class Publisher:
+    """Sends frames out on the node's four topics."""
+
+    def __init__(self, node: RosNode, frame_id: str | None = None, *, rgb: bool = False) -> None:
+        self._node, self._frame_id, self._rgb = node, frame_id, rgb
+        kinds = zip(OUTPUTS, (IMAGE, INFO) * 2, strict=True)
+        self.topics = [node.advertise(f"~/{name}", kind) for name, kind in kinds]
+
+    def send(self, frame: Frame, ns: int, frame_id: str) -> None:
+        views = (frame.pair.left, frame.pair.right) if self._rgb else frame.pair.views
+        made = messages.rectified(views, ns, self._frame_id or frame_id, frame.projections)
+        for name, (_, data) in zip(OUTPUTS, made, strict=True):
+            self._node.publish(f"~/{name}", data)
+
+
+class _Loop:
+    """Opens a stream, and opens it again whenever its topics call for that. ROS's thread calls `_tick` meanwhile."""
+
+    def __init__(self, node: RosNode, source: PathLike | TopicSource, options: dict[str, Any]) -> None:
+        self._node, self._source, self._options = node, source, options
+        self._diagnostics = Diagnostics(node)
+        self._steering = Steering(options)
+        self._failure: BaseException | None = None  # of ROS's thread
+        self._next_report = 0.0
+        node.on_change(self._steering.change)
+
+    def run(self, publisher: Publisher, capture: Capture, frames: int | None) -> Summary:
+        try:
+            with suppress(KeyboardInterrupt), self._node.spinning(self._tick, self._fail):
+                while True:
+                    sent = self._publish(publisher, capture, frames)
+                    frames = frames and frames - sent
+                    if frames == 0 or not (isinstance(self._source, TopicSource) and self._source.outdated):
+                        break
+                    log.info("The camera's size or CameraInfo has changed, so the model is opened again.")
+                    self._source = self._source.successor()
+        finally:
+            self._diagnostics.report()
+            self._node.flush()
+        if (summary := self._diagnostics.summary()) is None:
+            raise KeyboardInterrupt
+        return summary
+
+    def _publish(self, publisher: Publisher, capture: Capture, frames: int | None) -> int:
+        """One stream's frames. Gives their count."""
+        sent = 0
+        with open_stream(self._source, capture=capture, on_start=self._watch, **self._options) as stream:
+            warn_of_idle_timeout(stream.source)
+            self._steering.follow(stream)
+            for frame, ns in islice(_stamped(stream), frames):
+                publisher.send(frame, ns, _frame_id(frame, stream.source))
+                self._diagnostics.published(frame)
+                sent += 1
+            self._steering.follow(None)
+        return sent
+
+    def _watch(self, stream: Stream) -> None:
+        self._diagnostics.watch(stream)
+        if self._failure:
+            stream.source.channel.end(self._failure)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = error
+        if stream := self._diagnostics.stream:
+            stream.source.channel.end(error)
+
+    def _tick(self) -> None:
+        if isinstance(self._source, TopicSource):
+            self._source.look()
+        if time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + REPORT_EVERY
+            if (stream := self._diagnostics.stream) and (model := stream.status().model):
+                self._node.show("model", model)
+            self._diagnostics.report()
+
+
+def _frame_id(frame: Frame, source: Source) -> str:
+    """The left camera's."""
+    if isinstance(source, TopicSource):
+        return source.frame_id
+    origin = origin_of(frame, source)
+    return origin.frame_ids[0] if origin else messages.FRAME
 
 
 def _refuse_camera_settings(capture: Capture, right: PathLike | None) -> None:
@@ -125,61 +189,3 @@ def _stamped(stream: Stream) -> Iterator[tuple[Frame, int]]:
             due, last = max(due, clock_ns() - SECOND // 10), frame.left_ns
         # A camera's stamps are of a clock that never jumps, and ROS's is set from the network.
         yield frame, frame.left_ns + (time.time_ns() - clock_ns() if source.live and not source.topics else 0)
-
-
-class Reporter:
-    """What the node's own thread does: watch the topics, and fill /diagnostics."""
-
-    def __init__(self, node: RosNode) -> None:
-        self.topics: TopicSource | None = None
-        self.stream: Stream | None = None
-        self._node, self._due, self._error = node, 0.0, list[BaseException]()
-        node.advertise("/diagnostics", DIAGNOSTICS)
-
-    def watch(self, stream: Stream) -> None:
-        self.stream = stream
-        for error in self._error:
-            stream.source.channel.end(error)
-
-    def fail(self, error: BaseException) -> None:
-        self._error.append(error)
-        if self.stream:
-            self.watch(self.stream)
-
-    def tick(self) -> None:
-        if self.topics:
-            self.topics.look()
-        if time.monotonic() >= self._due:
-            self._due = time.monotonic() + REPORT_EVERY
-            self.report()
-
-    def report(self) -> None:
-        if not self.stream:
-            return
-        status, rectifier = self.stream.status(), self.stream.rectifier
-        names = ("fps", "frames", "dropped", "unpaired", "latency_ms", "skew_ms", "model", "backend", "output_size")
-        flow = {"state": status.state, **{name: getattr(status, name) for name in names}}
-        verdict = status.rig
-        rig: dict[str, Any] = (
-            {"state": verdict.state, "row_error_px": verdict.row_error} if verdict else {"state": "unchecked"}
-        )
-        rig["baseline_m"] = rectifier.baseline
-        for eye, rotation in zip(("left", "right"), rectifier.rotations or (), strict=False):
-            rig[f"{eye}_rotation"] = " ".join(f"{value:.9f}" for value in rotation.ravel())
-        entries = [
-            self._entry("stream", status.source, status.detail or status.line(), flow),
-            self._entry("rig", status.source, (verdict and verdict.warning) or rig["state"], rig),
-        ]
-        header = messages.header(self._node.now_ns(), "")
-        self._node.publish("/diagnostics", build(DIAGNOSTICS, header=header, status=entries))
-
-    def _entry(self, name: str, hardware: str, text: str, values: dict[str, Any]) -> Any:
-        shown = {key: f"{v:.6g}" if isinstance(v, float) else str(v) for key, v in values.items() if v is not None}
-        return build(
-            "diagnostic_msgs/msg/DiagnosticStatus",
-            level=LEVELS.get(values["state"], WARN),
-            name=f"{self._node.name.lstrip('/')}: {name}",
-            message=text,
-            hardware_id=hardware,
-            values=[build("diagnostic_msgs/msg/KeyValue", key=key, value=value) for key, value in shown.items()],
-        )

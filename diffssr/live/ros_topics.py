@@ -6,68 +6,56 @@ import logging
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
 from diffssr.live.frame import Arrival, Shot
 from diffssr.live.settings import Capture
 from diffssr.live.sources import Source
-from diffssr.rig.rectifier import Rectifier
+from diffssr.rig.rig import Rig
 from diffssr.ros import messages
+from diffssr.ros.camera import Received, StereoCamera, TopicPair
 from diffssr.ros.node import RosNode
 from diffssr.ros.serialising import COMPRESSED, IMAGE, INFO, deserialise
-from diffssr.ros.topics import EYES, info_topics, is_rectified
+from diffssr.ros.topics import EYES, info_topic, info_topics, no_info
 
 log = logging.getLogger(__name__)
 
 SILENCE = 3.0  # seconds before a topic is called silent, and that the first pictures wait for their CameraInfo
-REPEAT = 30.0  # seconds before the same complaint is logged again
+REPEAT = 30.0  # seconds before the same warning is logged again
 LOSSY = "DDS can lose the large pictures of a best-effort publisher: make it reliable."
 IMAGES, INFOS = (tuple(f"{eye}/{name}" for eye in EYES) for name in ("image_raw", "camera_info"))
 
 
 class TopicSource(Source):
-    """It ends, as `outdated`, when the pictures change size or a late CameraInfo comes: a `successor` takes over.
+    """It ends, as `outdated`, when the pictures change size or the rig changes. A `successor` then takes over.
 
     Args:
-        node: Whose thread calls `look` a few times a second.
-        topics: The left and right image topics before remapping, or one twice if it holds both views.
+        node: Whose thread calls `look` a few times a second, and delivers the messages.
+        camera: The topics, after remapping, and what has come on them so far.
         capture: The layout and the skew.
-        rig: Used in place of the CameraInfo, if it has a rig.
-        baseline_mm: In place of the rig's.
         patient: Wait for ever, and not for `capture.timeout`.
     """
 
-    def __init__(
-        self,
-        node: RosNode,
-        topics: tuple[str, ...],
-        capture: Capture,
-        rig: Rectifier,
-        baseline_mm: float | None,
-        patient: bool,
-    ) -> None:
-        images = tuple(dict.fromkeys(map(node.resolve, topics)))
-        super().__init__(" and ".join(images), capture, live=True)
-        if capture.top_bottom and len(images) == 2:
-            raise DiffssrError("--top-bottom splits a picture, and each view has its own topic. Leave it out.")
-        if is_rectified(images[0]):
-            messages.refuse_second_rectification(rig, images[0])
-        self.topics, self.labels, self.outdated = images, messages.Labels(), False
-        self._again = partial(TopicSource, node, topics, capture, rig, baseline_mm, patient)
-        self._node, self._given, self._baseline_mm, self._patient = node, rig, baseline_mm, patient
+    def __init__(self, node: RosNode, camera: StereoCamera, capture: Capture, *, patient: bool) -> None:
+        super().__init__(camera.name, capture, live=True)
+        self.camera, self.topics = camera, camera.topics
+        self.frame_id = messages.FRAME  # the left camera's
+        self.outdated = False
+        self.rig_problem: str | None = None  # why there is no rig
+        self._node, self._patient = node, patient
         self._info_topics: tuple[str, ...] = ()
-        self._infos: dict[int, Any] = {}
-        self._images: dict[int, Any] = {}  # each topic's last
-        self._heard, self._paired = [time.monotonic()] * len(images), time.monotonic()
-        self._waiting_since: float | None = None
-        self._settled: tuple[Size, bool] | None = None  # the views' size, and whether a rig or CameraInfo had come
+        self._own_info: object = None  # of a single topic, which shows whether that is one eye
+        self._held: tuple[list[Received], bool] | None = None  # pictures that wait for their CameraInfo
+        self._paired = time.monotonic()
+        self._heard = [self._paired] * len(self.topics)
+        self._patient_until: float | None = None  # when the first pictures stop waiting for a CameraInfo
+        self._settled: tuple[Size, Rig] | None = None  # what the stream was opened for
         self._said: dict[str, float] = {}
 
     def successor(self) -> TopicSource:
-        source = self._again()
-        source._infos, source._info_topics = self._infos, self._info_topics  # a latched topic sends only once
+        source = TopicSource(self._node, self.camera, self.capture, patient=self._patient)
+        source._info_topics, source._said = self._info_topics, self._said
         return source
 
     def _jobs(self) -> list[Callable[[], None]]:
@@ -81,12 +69,7 @@ class TopicSource(Source):
 
     def look(self) -> None:
         """Follow the publishers as they come and go, and say why no pairs come."""
-        if not self._given.has_rig and len(self._infos) < 2:
-            remapped = any(map(self._node.is_remapped, INFOS))
-            found = map(self._node.resolve, INFOS) if remapped else info_topics(self.topics, self._node.published(INFO))
-            self._info_topics = tuple(found or ())
-        for eye, topic in enumerate(self._info_topics):
-            self._node.follow(topic, partial(self._on_info, eye))
+        self._follow_infos()
         for eye, topic in enumerate(self.topics):
             self._node.follow(topic, partial(self._on_image, eye))
         now = time.monotonic()
@@ -97,6 +80,22 @@ class TopicSource(Source):
             remedy = "Synchronise the cameras, or raise --max-skew."
             self._complain(f"The stamps on {self.name} do not match. {remedy} {LOSSY}")
 
+    def _follow_infos(self) -> None:
+        published = self._node.published(INFO)
+        if any(map(self._node.is_remapped, INFOS)):
+            found = tuple(map(self._node.resolve, INFOS))
+        else:
+            found = info_topics(self.topics, published)
+        if found and found != self._info_topics:  # a driver's topics appear one by one, and a better match may be last
+            for topic in set(self._info_topics) - set(found):
+                self._node.unfollow(topic)
+            self._info_topics = found
+        for eye, topic in enumerate(self._info_topics):
+            self._node.follow(topic, partial(self._on_info, eye))
+        own = info_topic(self.topics[0], published) if len(self.topics) == 1 else None
+        if own and not self._info_topics:
+            self._node.follow(own, self._on_own_info)
+
     def _remedy(self, silent: list[str]) -> str:
         if not (existing := self._node.published(IMAGE, COMPRESSED)):
             return "No image topic exists: start the camera, and check ROS_DOMAIN_ID."
@@ -105,64 +104,79 @@ class TopicSource(Source):
         return f"The image topics are {', '.join(existing)}: {remedy}"
 
     def _complain(self, trouble: str) -> None:
-        self.trouble, now = trouble, time.monotonic()
+        self.trouble = trouble
+        self.warn(trouble)
+
+    def warn(self, warning: str | None) -> None:
+        """Log it, unless that was done lately."""
+        now = time.monotonic()
         self._said = {text: when for text, when in self._said.items() if now - when < REPEAT}
-        if trouble not in self._said:
-            self._said[trouble] = now
-            log.warning("%s", trouble)
+        if warning and warning not in self._said:
+            self._said[warning] = now
+            log.warning("%s", warning)
+
+    def _on_own_info(self, data: bytes, kind: str, topic: str) -> None:
+        self._own_info = deserialise(data, kind, topic)
 
     def _on_info(self, eye: int, data: bytes, kind: str, topic: str) -> None:
         if kind != INFO:
             raise DiffssrError(f"{topic} is not a CameraInfo topic. Check the remapping.")
-        self._infos[eye] = deserialise(data, kind, topic)
+        self.camera.describe(eye, deserialise(data, kind, topic))
+        if self._held and not self.camera.awaits_info(self._held[0]):
+            self._release()
 
     def _on_image(self, eye: int, data: bytes, kind: str, topic: str) -> None:
         if kind == INFO:
             raise DiffssrError(f"{topic} is not an image topic. Check --topics and the remapping.")
         self._heard[eye] = time.monotonic()
         try:
-            image = deserialise(data, kind, topic)
-            shot = Shot(messages.pixels(image, topic), messages.stamp(image))
-        except DiffssrError as error:  # one damaged picture must not stop a robot
+            received = Received(deserialise(data, kind, topic), time.time_ns())
+        except DiffssrError as error:  # one damaged message must not stop a robot
             self._complain(str(error))
             return
-        if eye not in self._images:
-            messages.warn_if_dark(image, topic)
-        self._images[eye] = image
-        if len(self.topics) == 2:
-            self._deliver(eye, shot)
-        else:
-            self._emit(shot)
+        if len(self.topics) == 1:
+            self._hold([received])
+            return
+        self.pairer.add(eye, received, messages.stamp(received.message), received.arrived)
+        for (left, _), (right, _) in self.pairer.pairs():
+            self._hold([left, right])
 
-    def _emit(self, first: Shot, second: Shot | None = None) -> bool:
-        self._paired, layout = time.monotonic(), self.capture.layout
+    def _hold(self, received: list[Received]) -> None:
+        self._release()  # its CameraInfo was lost, so the last one serves
+        self._paired, self._held = time.monotonic(), (received, self.pairer.by_arrival)
+        if not self.camera.awaits_info(received):
+            self._release()
+
+    def _release(self) -> None:
+        held, self._held = self._held, None
+        if held is None:
+            return
         try:
-            size = (layout.order(first.image, second.image) if second else layout.split(first.image)).size
+            pair = self.camera.pair(held[0], by_arrival=held[1])
+            if len(pair.pictures) == 1:
+                self.capture.layout.halves(pair.pictures[0], f"A picture on {self.name}")
         except DiffssrError as error:
-            self._complain(f"{self.name}: {error}")
-            return True
-        infos = [self._infos[eye] for eye in (0, 1)] if len(self._infos) == 2 else []
-        described = self._given.has_rig or bool(infos and all((i.width, i.height) == size for i in infos))
+            self._complain(str(error))
+            return
+        self.warn(self.camera.stand_in)
+        if self._accepts(pair):
+            self._emit(*map(Shot, pair.pictures, pair.stamps))
+
+    def _accepts(self, pair: TopicPair) -> bool:
+        """Whether the stream can take this pair. The first that it takes gives it its size and its rig."""
+        if self._own_info:
+            self.camera.refuse_one_eye(pair, self._own_info, self.name)
+        if self._settled is None and not self.camera.is_described(pair):
+            self._patient_until = self._patient_until or time.monotonic() + SILENCE
+            if time.monotonic() < self._patient_until:
+                return False
+        rig = self.camera.rig(pair)
         if self._settled is None:
-            self._waiting_since = self._waiting_since or self._paired
-            if not described and self._paired - self._waiting_since < SILENCE:
-                return True
-            self.labels = messages.Labels.of([self._images[eye] for eye in sorted(self._images)], swap=layout.swap)
-            self.rig, self._settled = self._rectifier(infos, size), (size, described)
-        elif size != self._settled[0] or described > self._settled[1]:
+            self.rig, self.frame_id, self._settled = rig, pair.frame_ids[0], (pair.size, rig)
+            if not rig.has_cameras:
+                self.rig_problem = self.camera.problem or no_info(self.topics, self._node.published(INFO))
+                log.warning("%s The views are taken as rectified. If they are not, give --rig.", self.rig_problem)
+        elif (pair.size, rig) != self._settled:
             self.outdated = True
             self.channel.end()
-        return super()._emit(first, second)
-
-    def _rectifier(self, infos: list[Any], size: Size) -> Rectifier:
-        if self._given.has_rig:
-            return Rectifier.of(self._given, baseline_mm=self._baseline_mm)
-        if not infos:
-            log.warning("No CameraInfo has come for %s, so the views are taken as rectified until it does.", self.name)
-            return self._given
-        try:
-            infos = infos[::-1] if self.capture.swap and len(self.topics) == 2 else infos
-            return messages.own_rig(infos, size, rectified=is_rectified(self.topics[0]), baseline_mm=self._baseline_mm)
-        except DiffssrError as error:
-            log.warning("The CameraInfo of %s is not used. %s", self.name, error)
-            return self._given
+        return not self.outdated

@@ -174,7 +174,7 @@ def _check_fit(model: Model, rectifier: Rectifier, raw: Size, order: Order) -> N
         log.warning("The views are %s, and cost as much as the %s that %s was made for. %s", size, fixed, model, remedy)
 
 
-def check_outputs(source: Source, output: PathLike | None, *, frames: int | None, keep_topics: bool) -> None:
+def check_outputs(source: Source, output: PathLike | None, *, frames: int | None, keep_topics: bool | None) -> None:
     """What `run_stream` refuses, for a caller that would rather know before an engine has been built."""
     if frames is not None and frames < 1:
         raise DiffssrError("--frames must be 1 or more.")
@@ -197,7 +197,7 @@ def run_stream(
     frames: int | None = None,
     preview: str | None = None,
     camera_info: PathLike | None = None,
-    keep_topics: bool = False,
+    keep_topics: bool | None = None,
 ) -> Summary:
     """Send a stream to an output until it ends. Ctrl-C ends a live stream normally.
 
@@ -207,7 +207,7 @@ def run_stream(
         frames: Stop after this many pairs.
         preview: A HOST:PORT at which to serve a page meanwhile.
         camera_info: The folder for the output's `camera_info` files, which need a rig. By default beside the output.
-        keep_topics: From a bag to an .mcap, copy the other topics too.
+        keep_topics: From a bag to an .mcap the other topics are copied too, unless this is False.
     """
     source = stream.source
     check_outputs(source, output, frames=frames, keep_topics=keep_topics)

@@ -53,7 +53,7 @@ def is_pipeline_sink(output: PathLike) -> bool:
 
 
 def open_sink(
-    output: PathLike, source: Source, *, raw: bool = False, qp: int | None = None, keep_topics: bool = False
+    output: PathLike, source: Source, *, raw: bool = False, qp: int | None = None, keep_topics: bool | None = None
 ) -> AbstractContextManager[Sink]:
     """A pipeline, a bag or a video if the name has a suffix, or else a folder of images.
 
@@ -70,7 +70,7 @@ def open_sink(
         return _pipeline(str(output), source)
     refuse_overwrite(path, *source.files)
     if is_bag:
-        return _bag(path, source, keep_topics)
+        return _bag(path, source, raw=raw, keep_topics=keep_topics)
     if is_video:
         _check_video(path, raw, qp)
         return _video(path, source, DEFAULT_QP if qp is None else qp)
@@ -169,10 +169,10 @@ def _joined(pair: StereoPair, source: Source) -> Pixels:
 
 
 @contextmanager
-def _bag(path: Path, source: Source, keep_topics: bool) -> Iterator[Sink]:
+def _bag(path: Path, source: Source, *, raw: bool, keep_topics: bool | None) -> Iterator[Sink]:
     with ExitStack() as opened:
         path = opened.enter_context(_claimed(path)) if source.live else path
-        write = opened.enter_context(bag_sink(path, source, keep_topics=keep_topics))
+        write = opened.enter_context(bag_sink(path, source, raw=raw, keep_topics=keep_topics))
         yield Sink(_written(path)(write), path.with_suffix(".camera_info"))
 
 

@@ -1,11 +1,11 @@
-"""The stereo camera in a bag: its topics, its rig and its pairs."""
+"""The stereo camera in a bag: its rig, its pairs, and what damage has taken from them."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Collection, Iterator
 from fractions import Fraction
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,33 +13,36 @@ import numpy as np
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike
-from diffssr.core.pair import Pixels, Size
+from diffssr.core.pair import Pixels
 from diffssr.core.pairing import Pairer
-from diffssr.rig.rectifier import Rectifier, RigFiles
-from diffssr.ros import messages
-from diffssr.ros.recording import BagRecording, bag_files
-from diffssr.ros.serialising import COMPRESSED, IMAGE, INFO, deserialise
-from diffssr.ros.storage import Record
-from diffssr.ros.topics import info_topics, is_one_eye, is_rectified, stereo_pairs
+from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.rig import Rig
+from diffssr.ros.bag_topics import BagTopics
+from diffssr.ros.camera import Reading, Received, StereoCamera, TopicPair
+from diffssr.ros.messages import stamp
+from diffssr.ros.parts import is_bag as is_bag
+from diffssr.ros.recording import BagRecording
+from diffssr.ros.serialising import is_translatable
+from diffssr.ros.storage import Record, TooLargeError
 
 log = logging.getLogger(__name__)
 
+IN_FLIGHT = 256  # more pairs than are ever between the reader and a sink
 SAMPLED = 16  # pictures behind the frame rate
-
-
-def is_bag(path: PathLike) -> bool:
-    """An .mcap, a .db3, a ROS 1 .bag, or a folder of a recording's parts."""
-    return bool(bag_files(path))
+SHOWN = 5  # damaged places in a warning
 
 
 class BagImage(NamedTuple):
-    pixels: Callable[[], Pixels]  # decodes it
-    ns: int  # its header's stamp
-    recorded_ns: int
+    image: Pixels
+    ns: int
+    rig: Rig
+
+    def pixels(self) -> Pixels:
+        return self.image
 
 
 class StereoBag:
-    """Names what is wrong with a bag when it is made, and reads pixels only when iterated.
+    """Names what is wrong with a bag when it is made.
 
     Args:
         path: What `is_bag` accepts.
@@ -62,114 +65,135 @@ class StereoBag:
         swap: bool = False,
         raw: bool = False,
     ) -> None:
-        given = Rectifier.of(rig)
         self.recording = BagRecording(path)
-        self.path, self.files = self.recording.path, self.recording.files
-        self._baseline_mm, self._top_bottom, self._swap = baseline_mm, top_bottom, swap
-        images = self._named(IMAGE, COMPRESSED)
-        if not images:
-            raise DiffssrError(f"{path} has no image topic, only {_listed(self.recording.topics)}. Record the cameras.")
-        chosen = topics and self._checked(topics, images)
-        self._first = {name: _message(record) for name, record in self.recording.first(chosen or images).items()}
-        self.topics = chosen or self._found(prefer_raw=raw or given.has_rig)
-        if top_bottom and len(self.topics) == 2:
-            raise DiffssrError(f"--top-bottom splits a picture, and {path} has a topic for each view. Leave it out.")
-        self.info_topics = info_topics(self.topics, self._named(INFO)) or ()
-        self.labels = messages.Labels.of([self._first[name] for name in self.topics], swap=swap)
+        self.path, self.files, self.raw = self.recording.path, self.recording.files, raw
+        self._reading = Reading(Rig.of(rig), baseline_mm, top_bottom, swap)
+        self._contents = BagTopics(self.recording, self._reading)
+        self.topics = self._contents.named(topics) if topics else self._contents.found(raw=raw)
+        self.info_topics = self._contents.infos_of(self.topics)
         self.count = min(self.recording.counts[name] for name in self.topics)
-        self.rectifier = given if raw else self._rectifier(given)
-        messages.warn_if_dark(self._first[self.topics[0]], self.topics[0])
-        self._stamped = True
-        self.rate = self._rate()
+        self._problem: str | None = None
+        self.rig = self._first_rig(named=bool(topics))
+        self.rectifier = self.rig  # TRANSITION
+        self.rate, self._starts_at_zero, self._start = self._timing()
+        self.recent: deque[tuple[int, TopicPair]] = deque(maxlen=IN_FLIGHT)  # by index, without their pictures
+        self.last: int | None = None  # the last pair's index, once it is known
+        self._said: set[str] = set()
         log.info("Reading %s%s.", " and ".join(self.topics), "" if len(self.topics) == 2 else " as both views")
 
-    def _named(self, *kinds: str) -> list[str]:
-        return [name for name, topic in self.recording.topics.items() if topic.type in kinds]
+    def _first_rig(self, *, named: bool) -> Rig:
+        camera, pair = self._contents.sample(self.topics)
+        if len(self.topics) == 1:
+            self._contents.refuse_one_eye(camera, pair, named=named)
+        if self.raw:
+            return self._reading.rig
+        rig = camera.rig(pair)
+        self._problem = camera.problem
+        if not rig.has_cameras and (problem := camera.problem or self._contents.unmatched(self.topics)):
+            log.warning("%s The views are taken as rectified. If they are not, give --rig.", problem)
+        return rig if rig.has_cameras else Rig.of(rig, baseline_mm=self._reading.baseline_mm)
 
-    def _checked(self, topics: tuple[str, str], images: list[str]) -> tuple[str, ...]:
-        by_name = {name.strip("/"): name for name in images}
-        for name in topics:
-            if name.strip("/") not in by_name:
-                raise DiffssrError(f"{self.path} has no pictures on {name}. Give --topics from {_listed(images)}.")
-        return tuple(dict.fromkeys(by_name[name.strip("/")] for name in topics))
+    def _timing(self) -> tuple[Fraction | None, bool, int]:
+        """The frame rate, whether the stamps count from zero, and when the first picture was recorded."""
+        sample = np.array([times for _, *times in islice(self._received(0), SAMPLED)])
+        stamps, recorded = np.median(np.diff(sample, axis=0), axis=0) if len(sample) > 1 else (0, 0)
+        step = stamps if stamps > 0 else recorded
+        rate = Fraction(1e9 / step).limit_denominator(10) if 1e5 < step <= 1e10 else None
+        return rate, bool(stamps > 0 and sample[1, 0] <= 1e10) or not sample[0, 1], int(sample[0, 1])
 
-    def _found(self, *, prefer_raw: bool) -> tuple[str, ...]:
-        pictures = sorted(name for name, image in self._first.items() if not messages.is_depth(image, name))
-        cameras: list[list[Any]] = list(stereo_pairs(pictures).values())
-        if not cameras:  # one topic may hold both views, with its compressed copy beside it
-            whole = {name.removesuffix("/compressed"): name for name in pictures[::-1]}
-            cameras = [[(name,)] for name in whole.values() if len(whole) == 1 and not is_one_eye(name)]
-        if not cameras:
-            raise DiffssrError(
-                f"{self.path} has no two topics that are named like a stereo pair. Give --topics LEFT RIGHT from "
-                f"{_listed(self._first)}, or one of them twice if it holds both views."
-            )
-        best = [min(camera, key=partial(self._rank, prefer_raw)) for camera in cameras]
-        if len(best) > 1:
-            choices = "; ".join(f"--topics {left} {right}" for left, right in best)
-            raise DiffssrError(f"{self.path} has several stereo cameras. Choose one: {choices}")
-        return best[0]
+    def _received(self, eye: int) -> Iterator[tuple[Received, int, int]]:
+        for message, time in self._contents.messages(self.topics[eye]):
+            yield Received(message, time), stamp(message), time
 
-    def _rank(self, prefer_raw: bool, topics: tuple[str, ...]) -> tuple[int, bool, bool]:
-        """The network does best on the sensor's own pixels, if there is a rig to rectify them by afterwards."""
-        compressed = self.recording.topics[topics[0]].type == COMPRESSED
-        mono = messages.Labels.of([self._first[topics[0]]], swap=False).mono
-        if is_rectified(topics[0]):
-            return 1, compressed, mono
-        try:
-            return 0 if prefer_raw or self._own_rig(topics) else 2, compressed, mono
-        except DiffssrError:
-            return 2, compressed, mono
-
-    def _own_rig(self, topics: tuple[str, ...]) -> Rectifier | None:
-        if not (names := info_topics(topics, self._named(INFO))):
-            return None
-        first = self.recording.first(names)
-        infos = [_message(first[name]) for name in (names[::-1] if self._swap and len(topics) == 2 else names)]
-        size = self._view_size(topics)
-        return messages.own_rig(infos, size, rectified=is_rectified(topics[0]), baseline_mm=self._baseline_mm)
-
-    def _view_size(self, topics: tuple[str, ...]) -> Size:
-        height, width = messages.pixels(self._first[topics[0]], topics[0]).shape[:2]
-        if len(topics) == 2:
-            return Size(width, height)
-        return Size(width, height // 2) if self._top_bottom else Size(width // 2, height)
-
-    def _rectifier(self, given: Rectifier) -> Rectifier:
-        self._view_size(self.topics)  # a picture that cannot be read is an error, and not a lack of a rig
-        if is_rectified(self.topics[0]):
-            messages.refuse_second_rectification(given, self.topics[0])
-        try:
-            if not given.has_rig and (own := self._own_rig(self.topics)):
-                return own.framed(given.roi, given.resize)
-        except DiffssrError as error:
-            log.warning("%s are not used. %s", " and ".join(self.info_topics), error)
-        return Rectifier.of(given, baseline_mm=self._baseline_mm)
-
-    def _rate(self) -> Fraction | None:
-        sample = [(image.ns, image.recorded_ns) for image, _ in islice(self.images(0), SAMPLED)]
-        if len(sample) > 1 and len({ns for ns, _ in sample}) == 1:
-            log.warning("The pictures on %s have no stamps, so the times of recording stand in.", self.topics[0])
-            self._stamped = False
-        step = np.median(np.diff([times[not self._stamped] for times in sample])) if len(sample) > 1 else 0
-        return Fraction(1e9 / step).limit_denominator(10) if 1e5 < step <= 1e10 else None
-
-    def images(self, eye: int) -> Iterator[tuple[BagImage, int]]:
-        for record in self.recording.records([self.topics[eye]]):
-            message = _message(record)
-            ns = messages.stamp(message) if self._stamped else record.time
-            yield BagImage(partial(messages.pixels, message, record.topic.name), ns, record.time), ns
+    def _matched(self, pairer: Pairer[Any]) -> Iterator[list[Received]]:
+        if len(self.topics) == 1:
+            return ([received] for received, *_ in self._received(0))
+        return ([left, right] for (left, _), (right, _) in pairer.merge(self._received(0), self._received(1)))
 
     def frames(self, pairer: Pairer[Any] | None = None) -> Iterator[tuple[BagImage, ...]]:
-        """Each topic's image, paired by their stamps. `pairer` counts those that have no partner."""
-        if len(self.topics) == 1:
-            return ((image,) for image, _ in self.images(0))
-        return ((left[0], right[0]) for left, right in (pairer or Pairer()).merge(self.images(0), self.images(1)))
+        """Each topic's picture, with its stamp and its rig. `pairer` counts those that have no partner."""
+        pairer, camera = pairer or Pairer(), StereoCamera(self.topics, self._reading)
+        camera.starts_at_zero = self._starts_at_zero
+        infos = [_InfoFeed(camera, eye, self._contents.infos(self.info_topics, eye)) for eye in (0, 1)]
+        used, time, finished = 0, self._start, False
+        try:
+            for received in self._matched(pairer):
+                for eye, feed in enumerate(infos):
+                    feed.advance(received[eye % len(received)])
+                try:
+                    pair = camera.pair(received, by_arrival=pairer.by_arrival)
+                except TooLargeError:
+                    raise
+                except DiffssrError:
+                    self.recording.note_damage(received[0].arrived)
+                    continue
+                self._warn_once(camera.stand_in)
+                self.recent.append((used, pair._replace(pictures=())))
+                rig, used, time = self._rig(camera, pair), used + 1, pair.arrived
+                yield tuple(BagImage(*each, rig) for each in zip(pair.pictures, pair.stamps, strict=True))
+            self.last, finished = used - 1, True
+        finally:
+            self._report_damage(pairer, used, time, finished=finished)
+
+    def _rig(self, camera: StereoCamera, pair: TopicPair) -> Rig:
+        if self.raw:
+            return self.rig
+        rig = camera.rig(pair)
+        if camera.problem not in (None, self._problem):
+            log.warning("From %.1f s on: %s", (pair.arrived - self._start) / 1e9, camera.problem)
+        self._problem = camera.problem
+        return rig
+
+    def _report_damage(self, pairer: Pairer[Any], used: int, time: int, *, finished: bool) -> None:
+        holes = [hole for hole in self.recording.holes if finished or hole < time]
+        exact = finished and self.recording.indexed
+        expected = self.count if exact else round((time - self._start) / 1e9 * (self.rate or 0)) + 1
+        lost = max(expected - used, 0) if holes else 0
+        # A picture whose partner was destroyed says nothing about the skew.
+        pairer.dropped = max(pairer.dropped - lost - len(self.recording.cut), 0)
+        if not holes or not used:
+            return
+        places = list(dict.fromkeys(f"{max(hole - self._start, 0) / 1e9:.1f} s" for hole in holes))
+        listed = ", ".join(places[:SHOWN]) + (" and later" if len(places) > SHOWN else "")
+        amount = f"{lost} of its {expected} pairs are lost" if exact else f"about {lost} pair(s) are lost"
+        self._warn_once(f"{self.path} is damaged at {listed}: {amount}. The {used} that could be read are used.")
+
+    def _warn_once(self, warning: str | None) -> None:
+        if warning and warning not in self._said:
+            self._said.add(warning)
+            log.warning("%s", warning)
+
+    def others(self, taken: Collection[str]) -> Iterator[Record]:
+        """The messages of every topic but the camera's and those named in `taken`."""
+        topics = self.recording.topics
+        names = set(topics) - {*self.topics, *taken}
+        names -= set(self.info_topics) - self._contents.infos_needed_by(names)
+        if unread := sorted(name for name in names if not is_translatable(topics[name])):
+            log.warning("%s cannot be converted from ROS 1, and is left out.", ", ".join(unread))
+        missing = Counter({name: self.recording.counts[name] for name in names.difference(unread)})
+        for record in self.recording.records(set(missing)):
+            missing[record.topic.name] -= 1
+            yield record
+        if lost := ", ".join(f"{count} on {name}" for name, count in sorted((+missing).items())):
+            log.warning("%s has also lost messages of its other topics: %s.", self.path, lost)
 
 
-def _message(record: Record) -> Any:
-    return deserialise(record.data, record.topic.type, record.topic.name)
+class _InfoFeed:
+    """Gives a camera one eye's CameraInfo in step with its pictures. The first also serves for earlier pictures."""
 
+    def __init__(self, camera: StereoCamera, eye: int, infos: Iterator[tuple[Any, int]]) -> None:
+        self._camera, self._eye, self._infos = camera, eye, infos
+        self._next = next(infos, None)
+        self._take()
 
-def _listed(topics: Any) -> str:
-    return ", ".join(sorted(topics))
+    def advance(self, picture: Received) -> None:
+        while self._next and self._next[1] <= picture.arrived:
+            self._take()
+        # Most drivers send a picture's CameraInfo just after it.
+        if self._next and 0 < stamp(self._next[0]) == stamp(picture.message):
+            self._take()
+
+    def _take(self) -> None:
+        if self._next:
+            self._camera.describe(self._eye, self._next[0])
+            self._next = next(self._infos, None)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
 from diffssr.core.errors import DiffssrError
-from diffssr.ros.serialising import COMPRESSED, IMAGE, INFO, serialise
+from diffssr.ros.serialising import COMPRESSED, IMAGE, INFO
 from diffssr.ros.topics import NODE
 
 DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
-MODULES = ("duration", "executors", "qos", "signals")
+MODULES = ("duration", "executors", "parameter", "qos", "signals")
 DEPTH = 3  # messages that a topic holds: enough to keep the eyes in step, and too few to fall behind
 TICK, FAREWELL = 0.25, 1.0  # seconds
 
@@ -72,6 +72,7 @@ class RosNode:
         self._publishers: dict[str, Any] = {}
         self._subscriptions: dict[str, tuple[Any, Any]] = {}  # what each matches, and itself
         self._listeners: dict[str, Listener] = {}
+        self._showing = False
 
     def parameters(self) -> dict[str, Any]:
         """Those that the user gave, less ROS's own."""
@@ -79,13 +80,35 @@ class RosNode:
         own = ("use_sim_time", "start_type_description_service", "qos_overrides.")
         return {name: parameter.value for name, parameter in given.items() if not name.startswith(own)}
 
-    def declare(self, values: dict[str, Any]) -> None:
-        """Show the settings in force as parameters, and refuse changes to them."""
+    def declare(self, values: dict[str, Any], changing: Collection[str]) -> None:
+        """Show the settings in force as parameters. All but those in `changing` are read-only."""
         for name, value in values.items():
             if self._node.has_parameter(name):
                 self._node.undeclare_parameter(name)
-            about = _class("rcl_interfaces/msg/ParameterDescriptor")(read_only=True)
+            describe = _class("rcl_interfaces/msg/ParameterDescriptor")
+            about = describe(dynamic_typing=True) if name in changing else describe(read_only=True)
             self._node.declare_parameter(name, value, about, ignore_override=True)
+
+    def on_change(self, apply: Callable[[dict[str, Any]], None]) -> None:
+        """`apply` gets the parameters that a client sets. Its DiffssrError refuses them, and is the client's reason."""
+        result = _class("rcl_interfaces/msg/SetParametersResult")
+
+        def check(parameters: list[Any]) -> Any:
+            try:
+                if not self._showing:
+                    apply({parameter.name: parameter.value for parameter in parameters})
+            except DiffssrError as error:
+                return result(successful=False, reason=str(error))
+            return result(successful=True)
+
+        self._node.add_on_set_parameters_callback(check)
+
+    def show(self, name: str, value: Any) -> None:
+        """Set one of the `changing` parameters from inside. Call it from the `tick` of `spinning`."""
+        if self._node.get_parameter(name).value != value:
+            self._showing = True
+            self._node.set_parameters([self._ros.parameter.Parameter(name, value=value)])
+            self._showing = False
 
     def resolve(self, topic: str) -> str:
         with _refused(f"the topic {topic!r}"):
@@ -134,13 +157,17 @@ class RosNode:
             self._node.create_subscription(_class(kind), name, receive, profile, raw=True),
         )
 
+    def unfollow(self, topic: str) -> None:
+        if topic in self._subscriptions:
+            self._node.destroy_subscription(self._subscriptions.pop(topic)[1])
+
     def advertise(self, topic: str, kind: str) -> str:
         """Reliable, which best-effort subscribers take too. Gives the topic's name after remapping."""
         self._publishers[topic] = self._node.create_publisher(_class(kind), topic, DEPTH)
         return self.resolve(topic)
 
-    def publish(self, topic: str, message: Any) -> None:
-        self._publishers[topic].publish(serialise(message))
+    def publish(self, topic: str, data: bytes) -> None:
+        self._publishers[topic].publish(data)
 
     def flush(self) -> None:
         """Before leaving, which would lose the last pair and the cause of the end."""

@@ -3,63 +3,50 @@
 from __future__ import annotations
 
 import logging
-import os
-import re
 import shutil
 import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, cache_folder
 from diffssr.ros import serialising
-from diffssr.ros.storage import BagFile, McapFile, Record, Ros1File, SqliteFile, Topic
+from diffssr.ros.chunked import McapFile, Ros1File
+from diffssr.ros.database import SqliteFile
+from diffssr.ros.parts import METADATA, NAME, parts_of
+from diffssr.ros.storage import BagFile, Record, TooLargeError, Topic
 
 log = logging.getLogger(__name__)
 
 KINDS: dict[str, type[BagFile]] = {"mcap": McapFile, "db3": SqliteFile, "bag": Ros1File}
-# `ros2 bag record` numbers its files, and may compress them. ROS 1 calls the one that it is writing active.
-NAME = re.compile(r"(?P<stem>.*?(?:_(?P<part>\d+))?)\.(?P<kind>mcap|db3|bag)(?P<more>\.zstd|\.active)?", re.IGNORECASE)
-ZSTD = b"\x28\xb5\x2f\xfd"
-
-
-def bag_files(path: PathLike) -> list[Path]:
-    """A bag file itself, or the parts in a bag's folder. Empty for anything else."""
-    path = Path(path)
-    if not os.path.isdir(path):
-        return [path] if NAME.fullmatch(path.name) else []
-    found = [match for file in sorted(path.glob("[!.]*"), reverse=True) if (match := NAME.fullmatch(file.name))]
-    numbered = [match for match in found if match["part"]]
-    parts = {match["stem"]: match for match in numbered or found if numbered or (path / "metadata.yaml").exists()}
-    # Of a file and its compressed copy, which `ros2 bag play` leaves side by side, the plain one came last.
-    return [path / match[0] for match in sorted(parts.values(), key=lambda match: int(match["part"] or 0))]
+ZSTD = b"\x28\xb5\x2f\xfd"  # no serialised message starts like this
 
 
 class BagRecording:
     def __init__(self, path: PathLike) -> None:
-        self.path, self.files = Path(path), bag_files(path)
+        self.path = Path(path)
         if not self.path.exists():
             raise DiffssrError(f"{path} does not exist. Give an .mcap, a .db3, a .bag or a rosbag2 folder.")
+        self.files = parts_of(self.path)
         self._parts = [self._open(file) for file in self.files]
+        self._holes: set[int] = set()
         self.topics: dict[str, Topic] = {}
         self.counts: Counter[str] = Counter()
         for part in self._parts:
-            for topic, count in part.counts.items():
+            for topic, count in (+part.counts).items():
                 self.topics.setdefault(topic.name, topic)
                 self.counts[topic.name] += count
         if not self.topics:
             raise DiffssrError(f"{path} holds no message: it is empty, damaged or not a bag. Copy it again.")
-        cut = [part.name for part in self._parts if part.cut]
-        # The recorder writes this file last, and it is the only sign that a .db3 gives.
-        if (
-            self.path.is_dir()
-            and isinstance(self._parts[-1], SqliteFile)
-            and not (self.path / "metadata.yaml").exists()
-        ):
-            cut = cut or [self.path]
-        for name in cut:
+        self.indexed = all(part.indexed for part in self._parts)
+        self.cut = [part.name for part in self._parts if part.cut]
+        # The recorder writes its metadata last, and a killed one leaves no other sign in a .db3.
+        if self.path.is_dir() and isinstance(self._parts[-1], SqliteFile) and not (self.path / METADATA).exists():
+            self.cut = self.cut or [self.path]
+        for name in self.cut:
             log.warning("%s was cut off before the recorder closed it. What it holds is used.", name)
 
     def _open(self, file: Path) -> BagFile:
@@ -69,41 +56,41 @@ class BagRecording:
         return KINDS[match["kind"].lower()](self._unpacked(file) if packed else file, file)
 
     def _unpacked(self, file: Path) -> Path:
+        """A damaged file is unpacked as far as it goes, and then reads as a cut-off one."""
         import zstandard
 
         folder = tempfile.mkdtemp(dir=cache_folder("bags"))  # /tmp can be memory
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         with file.open("rb") as packed:
             try:
-                with Path(folder, "unpacked").open("wb") as plain:
+                with Path(folder, "unpacked").open("wb") as plain, suppress(zstandard.ZstdError):
                     zstandard.ZstdDecompressor().copy_stream(packed, plain)
-            except zstandard.ZstdError as error:
-                raise DiffssrError(f"{file} is damaged ({error}). Copy it again.") from error
             except OSError as error:
                 raise DiffssrError(
                     f"Cannot unpack {file} into {folder}: {error.strerror}. Set DIFFSSR_CACHE to a folder with room."
                 ) from error
         return Path(folder, "unpacked")
 
-    def records(self, names: Collection[str]) -> Iterator[Record]:
-        """Each iterator reads the files for itself, so one topic need not wait in memory for another."""
-        import zstandard
+    @property
+    def holes(self) -> list[int]:
+        """The times of recording at which reading has met damage so far."""
+        return sorted(self._holes.union(*(part.holes for part in self._parts)))
 
+    def note_damage(self, time: int) -> None:
+        self._holes.add(time)
+
+    def records(self, names: Collection[str]) -> Iterator[Record]:
+        """The intact messages. Each iterator reads for itself, so one topic need not wait in memory for another."""
         for part in self._parts:
+            if not any(topic.name in names for topic in part.counts):
+                continue
             for topic, time, data in part.records(names):
                 try:
-                    # --compression-mode message. No serialised message starts like this.
-                    plain = zstandard.decompress(data) if topic.encoding == "cdr" and data[:4] == ZSTD else data
+                    plain = part.unpacked_message(data) if topic.encoding == "cdr" and data[:4] == ZSTD else data
                     record = serialising.as_ros2(Record(topic, time, plain))
-                except Exception as error:
-                    raise DiffssrError(f"{part.name} has a damaged message on {topic.name} ({error}).") from error
+                except TooLargeError:
+                    raise
+                except Exception:  # parsers raise whatever they meet in a damaged message
+                    self.note_damage(time)
+                    continue
                 yield record
-
-    def first(self, names: Collection[str]) -> dict[str, Record]:
-        """Each topic's first message."""
-        found: dict[str, Record] = {}
-        for record in self.records(names):
-            found.setdefault(record.topic.name, record)
-            if len(found) == len(set(names)):
-                return found
-        raise DiffssrError(f"{self.path} is damaged: it lacks messages that its index lists. Copy it again.")

@@ -1,11 +1,15 @@
-"""Messages to and from bytes, with no ROS installed. The node uses this too: it copies pixels less than rclpy does."""
+"""Messages to and from bytes, with no ROS installed. The node uses this too, as it copies less than rclpy."""
 
 from __future__ import annotations
 
+import struct
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Pixels
 from diffssr.ros.storage import Record, Topic
 
 if TYPE_CHECKING:
@@ -31,6 +35,15 @@ def serialise(message: Any) -> bytes:
     return bytes(_standard().serialize_cdr(message, message.__msgtype__))
 
 
+def serialise_image(header: Any, view: Pixels) -> bytes:
+    """An Image of a grey or RGB view. Its pixels end the message, so they are joined on with a single copy."""
+    height, width = view.shape[:2]
+    encoding = "mono8" if view.ndim == 2 else "rgb8"
+    fields = {"height": height, "width": width, "encoding": encoding, "is_bigendian": 0, "step": view.size // height}
+    empty = serialise(build(IMAGE, header=header, **fields, data=np.empty(0, np.uint8)))
+    return b"".join((empty[:-4], struct.pack("=I", view.size), np.ascontiguousarray(view).data))
+
+
 def deserialise(data: bytes, kind: str, topic: str) -> Any:
     """Its arrays are views of `data`."""
     try:
@@ -49,8 +62,29 @@ def defined(topic: Topic) -> Topic:
 def as_ros2(record: Record) -> Record:
     if record.topic.encoding != "ros1":
         return record
+    if record.topic.type == IMAGE:
+        # RealSense's recorder puts a depth unit after the pixels, whether or not its definition says so.
+        topic = Topic(record.topic.name, IMAGE, latched=record.topic.latched)
+        return Record(topic, record.time, bytes(_standard().ros1_to_cdr(_up_to_pixels(record.data), IMAGE)))
     topic, types = _translated(record.topic)
     return Record(topic, record.time, bytes(types.ros1_to_cdr(record.data, topic.type)))
+
+
+def is_translatable(topic: Topic) -> bool:
+    """False for a ROS 1 topic whose definition cannot be parsed."""
+    try:
+        return topic.encoding != "ros1" or bool(_translated(topic))
+    except Exception:
+        return False
+
+
+def _up_to_pixels(image: bytes) -> bytes:
+    """A ROS 1 Image has three fields that state their length: its frame_id, its encoding and its pixels."""
+    end = 0
+    for bytes_before in (12, 8, 5):
+        end += bytes_before
+        end += 4 + struct.unpack_from("<I", image, end)[0]
+    return image[:end]
 
 
 @cache

@@ -34,5 +34,9 @@ class BagWriter:
             self._channels[record.topic] = self._writer.register_channel(topic.name, topic.encoding, schema, qos)
         self._writer.add_message(self._channels[record.topic], record.time, record.data, record.time)
 
+    def flush(self) -> None:
+        """Hand the open chunk to the system, so that it outlives this process."""
+        self._writer.flush()
+
     def close(self) -> None:
         self._writer.finish()  # type: ignore[no-untyped-call]

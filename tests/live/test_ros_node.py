@@ -187,7 +187,7 @@ def test_raw_topics_come_out_rectified_under_the_left_stamp(robot, pair):
     assert (stamp(left) - START) % STEP == 0
     rig = Rectifier.from_camera_info(*(info for _, info in infos))
     assert same(left, right, upscaled(pair, rig)) and not same(left, right, upscaled(pair))
-    assert [(m["encoding"], m["header"]["frame_id"]) for m in (left, right)] == [("rgb8", "left"), ("rgb8", "right")]
+    assert [(m["encoding"], m["header"]["frame_id"]) for m in (left, right)] == [("rgb8", "left")] * 2
     assert list(right_info["p"]) == pytest.approx([200, 0, 159.5, -20, 0, 200, 119.5, 0, 0, 0, 1, 0])
     assert (left_info["width"], left_info["p"][3], any(left_info["d"])) == (320, 0, False)
     assert robot.diagnosis("diffssr: stream", lambda d: d.level == 0 and float(d.fps) > 0).output_size == "320x240"

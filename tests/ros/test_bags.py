@@ -58,7 +58,7 @@ def test_every_kind_of_bag_gives_its_pairs_and_its_rig(tmp_path, caplog, name, o
     assert is_bag(path)
     bag = StereoBag(path)
     assert (held(bag), bag.count, bag.rate, bag.topics) == (12, 12, 20, (LEFT, RIGHT))
-    assert bag.rectifier.rig_for((32, 24)).baseline == pytest.approx(0.1)
+    assert bag.rig.rig_for((32, 24)).baseline == pytest.approx(0.1)
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     del bag
     gc.collect()
@@ -184,7 +184,8 @@ def depth():
 @pytest.mark.parametrize(
     ("lens", "options", "chosen"),
     [
-        ({}, {}, (LEFT, RIGHT)),
+        ({"distortion": -0.1}, {}, (LEFT, RIGHT)),
+        ({}, {}, RECT),  # a CameraInfo with no distortion is that of the rectified topics
         ({"info": False}, {}, RECT),
         ({"focal": 0.0}, {}, RECT),
         ({"info": False}, {"raw": True}, (LEFT, RIGHT)),
@@ -199,25 +200,25 @@ def test_of_one_cameras_topics_the_raw_ones_are_taken_if_there_is_a_rig(tmp_path
 
 def test_rectified_topics_are_not_rectified_again(tmp_path):
     raw = StereoBag(bags.write(tmp_path / "raw.mcap", ROS.camera(PAIRS, distortion=-0.4)))
-    assert not np.array_equal(raw.rectifier(PAIRS[0]).left, PAIRS[0].left)
+    assert not np.array_equal(raw.rig.rectify(PAIRS[0]).left, PAIRS[0].left)
     rect = StereoBag(path := bags.write(tmp_path / "rect.mcap", ROS.camera(PAIRS, RECT, distortion=-0.4)))
-    assert np.array_equal(rect.rectifier(PAIRS[0]).left, PAIRS[0].left)
-    assert rect.rectifier.baseline == pytest.approx(0.1)
+    assert np.array_equal(rect.rig.rectify(PAIRS[0]).left, PAIRS[0].left)
+    assert rect.rig.plan((32, 24)).baseline == pytest.approx(0.1)
     with pytest.raises(DiffssrError, match="rectify it twice"):
-        StereoBag(path, rig=raw.rectifier)
+        StereoBag(path, rig=raw.rig)
 
 
 def test_a_given_rig_baseline_and_framing_count(tmp_path):
     path = recorded(tmp_path / "a.mcap")
     rig = Rectifier.from_camera_info(ROS.info((32, 24), 0), ROS.info((32, 24), 0, baseline=0.3))
-    assert StereoBag(path, rig=rig).rectifier.rig_for((32, 24)).baseline == pytest.approx(0.3)
-    framed = StereoBag(path, rig=Rectifier(roi="0,0,16,8"), baseline_mm=50).rectifier.rig_for((32, 24))
+    assert StereoBag(path, rig=rig).rig.rig_for((32, 24)).baseline == pytest.approx(0.3)
+    framed = StereoBag(path, rig=Rectifier(roi="0,0,16,8"), baseline_mm=50).rig.rig_for((32, 24))
     assert (framed.size, framed.baseline) == ((16, 8), pytest.approx(0.05))
 
 
 def test_an_uncalibrated_camera_has_no_rig_and_says_so(tmp_path, caplog):
-    assert not StereoBag(bags.write(tmp_path / "a.mcap", ROS.camera(PAIRS, focal=0.0))).rectifier.has_rig
-    assert "/stereo/left/camera_info and /stereo/right/camera_info are not used" in caplog.text
+    assert not StereoBag(bags.write(tmp_path / "a.mcap", ROS.camera(PAIRS, focal=0.0))).rig.has_cameras
+    assert "is not used. Its matrices are all zeros" in caplog.text
 
 
 def test_one_topic_can_hold_both_views(tmp_path):
@@ -226,7 +227,7 @@ def test_one_topic_can_hold_both_views(tmp_path):
     made = [("/image_raw", ROS.image(whole, START)), ("/image_raw/compressed", ROS.compressed(whole, START))]
     bag = StereoBag(bags.write(tmp_path / "a.mcap", [*made, *infos, *depth()]))
     ((image,),) = bag.frames()
-    assert bag.topics == ("/image_raw",) and np.array_equal(image.pixels(), whole) and bag.rectifier.has_rig
+    assert bag.topics == ("/image_raw",) and np.array_equal(image.pixels(), whole) and bag.rig.has_cameras
     assert StereoBag(bag.path, ("/image_raw/compressed",) * 2).topics == ("/image_raw/compressed",)
 
 
@@ -236,7 +237,7 @@ def test_one_topic_can_hold_both_views(tmp_path):
         ([*ROS.camera(PAIRS[:1]), *ROS.camera(PAIRS[:1], ("/cam0/image", "/cam1/image"))], None,
          f"--topics /cam0/image /cam1/image; --topics {LEFT} {RIGHT}"),
         (list(ROS.camera(PAIRS[:1], ("/a/image", "/b/image"))), None, "--topics LEFT RIGHT from /a/image, /b/image"),
-        (list(ROS.camera(PAIRS[:1]))[:2], None, f"no two topics .* {LEFT}"),
+        (list(ROS.camera(PAIRS[:1]))[:2], None, f"{LEFT} in .* is one eye"),
         (list(ROS.camera(PAIRS[:1])), ("/x", RIGHT), f"no pictures on /x. Give --topics from {LEFT}, {RIGHT}"),
         ([("/imu", ROS.imu(START))], None, "no image topic, only /imu"),
         (list(depth()), ("/other/left/image", "/other/right/image"), "encoding '32FC1'"),

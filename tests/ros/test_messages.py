@@ -3,19 +3,20 @@ import numpy as np
 import pytest
 
 from diffssr.core.errors import DiffssrError
-from diffssr.ros import messages
+from diffssr.ros import pictures
 from diffssr.ros.serialising import deserialise, serialise
 from tests.support.bags import Messages
 
 ROS = Messages()
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
-GREY = RGB[..., :1].repeat(3, 2)
+GREY = RGB[..., 0]
+DEEP = RGB.astype(np.uint16) * 250
 OPAQUE = np.full((6, 8, 1), 255, np.uint8)
 ORANGE = np.full((16, 16, 3), (220, 120, 30), np.uint8)
 
 
 def read(message):
-    return messages.pixels(deserialise(serialise(message), message.__msgtype__, "/t"), "/t")
+    return pictures.decode(deserialise(serialise(message), message.__msgtype__, "/t"), "/t")
 
 
 @pytest.mark.parametrize("padding", [0, 5])
@@ -27,13 +28,13 @@ def read(message):
         ("8UC3", RGB[..., ::-1], RGB),
         ("rgba8", np.dstack([RGB, OPAQUE]), RGB),
         ("bgra8", np.dstack([RGB[..., ::-1], OPAQUE]), RGB),
-        ("rgb16", RGB.astype(np.uint16) * 257, RGB),
+        ("rgb16", DEEP, DEEP),
         ("mono8", RGB[..., 0], GREY),
-        ("mono16", RGB[..., 0].astype(np.uint16) * 257, GREY),
-        ("mono16", (RGB[..., 0].astype(np.uint16) * 257 - (RGB[..., 0] > 0) * 100).astype(">u2"), GREY),
+        ("mono16", DEEP[..., 0], DEEP[..., 0]),
+        ("16UC1", DEEP[..., 0].astype(">u2"), DEEP[..., 0]),
     ],
 )
-def test_each_encoding_gives_rgb(encoding, array, expected, padding):
+def test_each_encoding_gives_rgb_or_one_channel(encoding, array, expected, padding):
     found = read(ROS.image(array, 0, encoding, padding=padding))
     assert np.array_equal(found, expected) and found.flags.writeable and found.flags.c_contiguous
 
@@ -59,7 +60,7 @@ def test_a_compressed_picture_keeps_its_colours(form):
 
 
 def test_a_compressed_picture_of_16_bits_matches_its_twin():
-    assert np.array_equal(read(ROS.compressed(RGB[..., 0].astype(np.uint16) * 257, 0, "mono16; png compressed")), GREY)
+    assert np.array_equal(read(ROS.compressed(DEEP[..., 0], 0, "mono16; png compressed")), DEEP[..., 0])
 
 
 @pytest.mark.parametrize("change", [{"step": 3}, {"height": 7}, {"height": 0}, {"width": 0}, {"encoding": "nv24"}])
