@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import mimetypes
 import re
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 
+from diffssr.core.claim import claimed
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file, local_path, refuse_inside, refuse_overwrite, sha256
 from diffssr.core.pair import Pixels, Size, StereoPair
@@ -20,26 +21,27 @@ from diffssr.core.progress import progress
 from diffssr.core.runner import Runner
 from diffssr.data import images
 from diffssr.data.capture import Capture
-from diffssr.data.eyes import EyeCheck
-from diffssr.data.folders import find_pairs, image_files, unread
+from diffssr.data.folders import image_files, some
 from diffssr.data.images import Picture
-from diffssr.data.layout import Layout
+from diffssr.data.reader import ImageRecording, open_recording
+from diffssr.data.recording import Recording, Take, TimedPair
 from diffssr.data.resize import resize
 from diffssr.data.video import VIDEO_SUFFIXES
 from diffssr.formats.artifacts import Model
 from diffssr.formats.shipped import DEFAULT_MODEL
+from diffssr.live.opening import source_of
 from diffssr.live.run import check_outputs, open_stream, run_stream
-from diffssr.live.stream import Stream
 from diffssr.model.weights import identity
-from diffssr.rig import camera_info
-from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike
-from diffssr.ros.bags import is_bag
+from diffssr.rig.camera_info import InfoFolder
+from diffssr.rig.framing import RoiLike
+from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.rig import Rig
 from diffssr.runtime.load import Backend, Order, load_runner
 from diffssr.runtime.tiling import MAX_DISPARITY
 
-log = logging.getLogger(__name__)
-
-Job = tuple[str, list[Path]]  # a pair's name, and its one or two files
+EYES = ("left", "right")
+# The notes in a batch's outputs: a hash of all that made the picture, and a hash of the run that it belongs to.
+STAMP, RUN = "diffssr", "diffssr run"
 
 
 @dataclass
@@ -61,6 +63,7 @@ def upscale_files(
     joined: bool = False,
     shard: str = "0/1",
     max_skew_ms: float | None = None,
+    bit_depth: int | None = None,
     topics: tuple[str, str] | None = None,
     keep_topics: bool = False,
     rig: RigFiles = (),
@@ -86,6 +89,7 @@ def upscale_files(
         joined: Each file of the folder holds both views.
         shard: `"i/n"` takes every nth pair of a folder, counting from 0.
         max_skew_ms: Where the eyes pair by time, leave out pictures further apart. By default half a frame.
+        bit_depth: How many bits of a 16-bit picture are used. By default the fewest that hold its values.
         topics: A bag's left and right image topics, if it has several.
         keep_topics: Copy a bag's other topics into the `.mcap` too.
         rig: Rig files or a Rectifier. The output is then rectified, and gets `camera_info` files.
@@ -98,70 +102,96 @@ def upscale_files(
         strip: SSCAM's strip height, which the authors' files do not record.
         max_disparity: The largest disparity, in input pixels. Tiles overlap by it.
     """
-    inputs, output = [Path(path) for path in (source, right) if path is not None], local_path(output)
-    for path in inputs:
-        if not path.exists():
-            raise DiffssrError(f"{path} does not exist. Give an image, a folder, a video or a bag.")
-    kind, *others = map(_kind, inputs)
-    if others not in ([], [kind]):
-        raise DiffssrError(f"{source} is {kind}, and {right} is {others[0]}. Give two of a kind.")
-    share, capture = _share(shard), Capture(top_bottom=top_bottom, swap=swap, max_skew_ms=max_skew_ms)
-    one_picture = kind == "an image" and output.suffix.lower() in images.SUFFIXES - images.STEREO_SUFFIXES
-    apart = (kind == "a folder" and not joined) or (kind == "an image" and others and not one_picture)
-    for flag, misplaced, use in (
-        ("--shard", share.step > 1 and kind != "a folder", "splits a folder"),
-        ("--joined", joined and kind != "a folder", "is for a folder"),
-        ("--top-bottom", top_bottom and apart, "is for a picture of both views"),
-        ("--topics", topics and kind != "a bag", "is for a bag"),
-        ("--keep-topics", keep_topics and kind != "a bag", "is for a bag"),
-        ("--max-skew", max_skew_ms is not None and (kind == "an image" or joined), "pairs two eyes by time"),
-    ):
-        if misplaced:
-            raise DiffssrError(f"{flag} {use}, and would change nothing for {source}. Leave it out.")
+    output, share = local_path(output), _share(shard)
+    capture = Capture(top_bottom=top_bottom, swap=swap, joined=joined, max_skew_ms=max_skew_ms, bit_depth=bit_depth)
+    framed = Rig.of(rig).framed(roi)
+    recording = open_recording(source, right, capture=capture, topics=topics, rig=framed, baseline_mm=baseline_mm)
     running: dict[str, Any] = {"backend": backend, "variant": variant, "strip": strip, "max_disparity": max_disparity}
-    running |= {"rectify": rectify, "denoise": denoise}
+    running |= {"rectify": rectify, "denoise": denoise, "rig": recording.rig}
+    if share.step > 1 and not (isinstance(recording, ImageRecording) and recording.is_folder):
+        raise DiffssrError(f"--shard splits a folder, and would change nothing for {source}. Leave it out.")
+    if not isinstance(recording, ImageRecording):
+        return _upscale_stream(recording, output, model, running, keep_topics=keep_topics)
+    if keep_topics:
+        raise DiffssrError(f"--keep-topics is for a bag, and would change nothing for {source}. Leave it out.")
+    if recording.is_folder:
+        return _upscale_folder(recording, output, model, running, share)
+    return _upscale_pair(recording, output, model, running)
 
-    if kind in ("a video", "a bag"):
-        running |= {"rig": rig, "baseline_mm": baseline_mm, "roi": roi, "topics": topics}
 
-        def check(stream: Stream) -> None:
-            check_outputs(stream.source, output, frames=None, keep_topics=keep_topics)
+def _upscale_stream(
+    recording: Recording, output: Path, model: Model, running: dict[str, Any], *, keep_topics: bool
+) -> Upscaled:
+    source = source_of(recording)
+    check_outputs(source, output, frames=None, keep_topics=keep_topics)
+    with open_stream(source, model=model, **running) as stream:
+        summary = run_stream(stream, output, keep_topics=keep_topics)
+    return Upscaled(summary.backend, summary.frames)
 
-        with open_stream(*inputs[:2], model=model, capture=capture, on_start=check, **running) as stream:
-            summary = run_stream(stream, output, keep_topics=keep_topics)
-        return Upscaled(summary.backend, summary.frames)
 
-    rectifier = Rectifier.of(rig, baseline_mm=baseline_mm).framed(roi)
-    pairs = _Pairs(rectifier, capture.layout, output.with_suffix(".camera_info") if one_picture else output)
-    if kind == "an image":
-        targets = [output] if one_picture else _targets(output)
-        for target in targets:
-            refuse_overwrite(target, *inputs)
-        stored = _read(inputs, capture.layout)
-        with load_runner(model, rig=rectifier, **running) as runner:
-            pairs.upscale(runner, stored, targets)
-        return Upscaled(runner.backend, pairs=1)
+def _upscale_pair(recording: ImageRecording, output: Path, model: Model, running: dict[str, Any]) -> Upscaled:
+    one_picture = output.suffix.lower() in images.SUFFIXES - images.STEREO_SUFFIXES
+    targets = [output] if one_picture else _targets(output)
+    for target in targets:
+        refuse_overwrite(target, *recording.files)
+    writer = _PairWriter(recording.rig, output.with_suffix(".camera_info") if one_picture else output)
+    (timed,) = recording
+    recording.check()
+    with ExitStack() as held:
+        if not one_picture:
+            recording.refuse_idle_split()
+            held.enter_context(claimed(output, "pair"))
+        runner = held.enter_context(load_runner(model, **running))
+        writer.write(runner, timed, targets)
+    return Upscaled(runner.backend, pairs=1)
 
-    refuse_inside(output, *inputs)
-    jobs, unpaired = _joined(inputs) if joined else _listing(inputs, capture)
-    originals = {file.resolve() for _, files in jobs for file in files}  # an input may be a link into the output
-    for target in (target for name, _ in jobs for target in _targets(output, name)):
-        if target.resolve() in originals:
-            raise DiffssrError(f"The output {target} is also an input, through a link. Choose another output.")
+
+def _upscale_folder(
+    recording: ImageRecording, output: Path, model: Model, running: dict[str, Any], share: slice
+) -> Upscaled:
+    recording.refuse_idle_split()
+    refuse_inside(output, *recording.files[:2])
+    takes, settings = list(recording.takes()), _settings(recording, model, running)
+    run = _hashed((settings, [str(path.resolve()) for path in recording.files if path.is_dir()]))[:16]
+    targets = {target for take in takes for target in _targets(output, take.name)}
+    originals = {file.resolve() for file in recording.files}  # an input may be a link into the output
+    if clashes := sorted(target for target in targets if target.resolve() in originals):
+        raise DiffssrError(f"The output {clashes[0]} is also an input, through a link. Choose another output.")
+    batch = _Batch(recording, output, settings, run)
+    recording.check()
+    with claimed(output, f"{run}-of-{share.step}", share.start):
+        _refuse_strangers(output, targets, run)
+        with load_runner(model, **running) as runner:
+            result = Upscaled(runner.backend)
+            result.failed += [f"{path} has no other view." for path in recording.listing.unpaired[share]]
+            for take in progress(takes[share], "upscaling", "pair"):
+                batch.upscale(runner, take, result)
+            result.backend = runner.backend  # a graph's is settled by its first pair
+    return result
+
+
+def _settings(recording: Recording, model: Model, running: dict[str, Any]) -> str:
+    """All that decides a batch's pixels, besides each pair's files and geometry."""
+    graph = (running["variant"], running["strip"], running["max_disparity"])
+    settings = repr((identity(model), recording.capture.layout, *graph))
     # What is left at its default is left out, so that the stamps of earlier releases still match.
-    framing = (rectify, rectifier.roi, rectifier.resize, denoise)
-    settings = repr((identity(model), capture.layout, variant, strip, max_disparity))
+    framing = (running["rectify"], recording.rig.roi, recording.rig.resize, running["denoise"])
     settings += "" if framing == ("after", None, None, None) else repr(framing)
-    with load_runner(model, rig=rectifier, **running) as runner:
-        return _batch(runner, pairs, jobs[share], unpaired[share], output, settings)
+    return settings + ("" if recording.depth.bits is None else f"{recording.depth.bits} bits")
 
 
-def _kind(path: Path) -> str:
-    if is_bag(path):
-        return "a bag"
-    if path.is_dir():
-        return "a folder"
-    return "an image" if path.suffix.lower() in images.SUFFIXES | images.UNREAD_SUFFIXES else "a video"
+def _refuse_strangers(output: Path, targets: set[Path], run: str) -> None:
+    """Pictures that this run will not replace may stay only if the same run made them, from inputs that are gone."""
+    present = (path for eye in EYES if (output / eye).is_dir() for path in image_files(output / eye))
+    if strangers := [path for path in present if path not in targets and images.read_notes(path).get(RUN) != run]:
+        raise DiffssrError(
+            f"{output} holds pictures of another run, which would mix with these: {some(strangers)}. "
+            "Choose another folder, or delete them."
+        )
+
+
+def _hashed(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 def _share(shard: str) -> slice:
@@ -179,117 +209,76 @@ def _targets(folder: Path, name: str | None = None) -> list[Path]:
         raise DiffssrError(
             f"These pictures cannot be written as {folder.name}. Name a folder, or record with `diffssr stream`."
         )
-    return [folder / (f"{eye}.png" if name is None else f"{eye}/{name}.png") for eye in ("left", "right")]
+    return [folder / (f"{eye}.png" if name is None else f"{eye}/{name}.png") for eye in EYES]
 
 
-def _listing(folders: list[Path], capture: Capture) -> tuple[list[Job], list[Path]]:
-    listing = find_pairs(*folders, max_skew_ns=capture.max_skew_ns)
-    if capture.max_skew_ms is not None and not listing.pairs[0].stamps:
-        raise DiffssrError(f"--max-skew pairs two eyes by time, and {folders[0]} pairs by name. Leave it out.")
-    return [(pair.name, [pair.left, pair.right]) for pair in listing.pairs], listing.unpaired
-
-
-def _joined(folders: list[Path]) -> tuple[list[Job], list[Path]]:
-    jobs = [(path.relative_to(folders[0]).with_suffix("").as_posix(), [path]) for path in image_files(folders[0])]
-    if others := unread(folders[0]):
-        log.warning("%s", others)
-    if len(folders) > 1 or not jobs or len(dict(jobs)) < len(jobs):
-        raise DiffssrError("--joined takes one folder of images whose names differ by more than their suffix.")
-    return jobs, []
-
-
-def _batch(
-    runner: Runner, pairs: _Pairs, jobs: list[Job], unpaired: list[Path], output: Path, settings: str
-) -> Upscaled:
+class _Batch:
     """Each output notes what it was made from, so a second run redoes only what is missing, cut or stale."""
-    result = Upscaled(runner.backend, failed=[f"{path} has no other view." for path in unpaired])
-    for name, files in progress(jobs, "upscaling", "pair"):
-        targets = _targets(output, name)
+
+    def __init__(self, recording: ImageRecording, output: Path, settings: str, run: str) -> None:
+        self._recording, self._output = recording, output
+        self._settings, self._run = settings, run
+        self._writer = _PairWriter(recording.rig, output)
+
+    def upscale(self, runner: Runner, take: Take, result: Upscaled) -> None:
+        """A bad pair is noted in `result`. A failure of the model or the disk would only recur, so it is raised."""
+        rig, targets = self._recording.rig, _targets(self._output, take.name)
         try:
-            hashes = [sha256(existing_file(file, "an image")) for file in files]
+            hashes = [sha256(existing_file(file, "an image")) for file in take.files]
             # Only a rig's geometry, which depends on the size, needs the pictures decoded.
-            stored = _read(files, pairs.flags, files[0].parent) if pairs.rectifier.has_rig else None
+            timed = self._read(take) if rig.has_cameras else None
+            geometry = repr(rig.plan(timed.pair.size).geometry) if timed else ""
+            stamp = _hashed((self._settings + geometry, hashes))
+            is_done = all(images.read_notes(target).get(STAMP) == stamp for target in targets)
+            timed = timed if timed or is_done else self._read(take)
         except (DiffssrError, OSError) as error:
             result.failed.append(str(error))
-            continue
-        geometry = repr(pairs.rectifier.rig_for(stored.views[0].size)) if stored else ""
-        stamp = hashlib.sha256(repr((settings + geometry, hashes)).encode()).hexdigest()
-        if all(images.read_stamp(target) == stamp for target in targets):
-            result.skipped += 1
-            if stored:
-                pairs.describe(stored.views[0].size, runner.scale)
-            continue
-        try:
-            stored = stored or _read(files, pairs.flags, files[0].parent)
-        except DiffssrError as error:
-            result.failed.append(str(error))
-            continue
-        pairs.upscale(runner, stored, targets, stamp)  # a failure here would only recur, so it ends the batch
-        result.pairs += 1
-    result.backend = runner.backend  # a graph's is settled by its first pair
-    return result
+            return
+        if timed and not is_done:
+            self._writer.write(runner, timed, targets, {STAMP: stamp, RUN: self._run})
+            result.pairs += 1
+            return
+        result.skipped += 1
+        if timed:
+            self._writer.describe(timed.pair.size, runner.scale)
+
+    def _read(self, take: Take) -> TimedPair:
+        timed = self._recording.read(take)
+        if misfit := self._recording.misfit(timed):
+            raise DiffssrError(misfit)
+        return timed
 
 
-class _Stored(NamedTuple):
-    views: list[Picture]  # in the order of the files
-    layout: Layout
-    halves: bool
+class _PairWriter:
+    """Upscales the pairs of one run into their files, with their alpha and their `camera_info`."""
 
+    def __init__(self, rig: Rig, info_folder: Path) -> None:
+        self._rig, self._info = rig, InfoFolder(info_folder, rig.files)
 
-def _read(files: list[Path], flags: Layout, among: Path | None = None) -> _Stored:
-    if len(files) == 1:
-        views, layout = images.read_views(files[0], flags, among=among)
-    else:
-        views, layout = [images.read_picture(file, among=among) for file in files], flags
-    images.as_pair(views[0], views[1], " and ".join(map(str, files)))
-    return _Stored(views, layout, halves=len(files) == 1)
-
-
-class _Pairs:
-    """Takes the pairs of one run from their files to their outputs."""
-
-    def __init__(self, rectifier: Rectifier, flags: Layout, info_folder: Path) -> None:
-        self.rectifier, self.flags, self._check = rectifier, flags, EyeCheck(rectifier, flags)
-        self._info_folder, self._described = info_folder, list[Size]()
-        for name in camera_info.FILES if rectifier.has_rig else ():
-            refuse_overwrite(info_folder / name, *rectifier.files)
-
-    def upscale(self, runner: Runner, stored: _Stored, targets: list[Path], stamp: str = "") -> None:
-        views, layout, halves = stored
-        self._check([view.rgb for view in views], layout, halves=halves)
-        views = views[::-1] if layout.swap else views
-        pair = runner(StereoPair(views[0].rgb, views[1].rgb))
-        alphas = self._alphas(views, pair.size)
+    def write(self, runner: Runner, timed: TimedPair, targets: list[Path], notes: dict[str, str] | None = None) -> None:
+        pair, layout = runner(timed.pair), timed.arrangement.layout
+        alphas = self._alphas(timed.views, pair.size)
+        greys = [view.pixels.ndim == 2 for view in timed.views]
+        views = pair.views if all(greys) else (pair.left, pair.right)
         if len(targets) == 1:
             alpha = np.concatenate(alphas, layout.axis) if alphas else None
-            results = [Picture(layout.join(pair), alpha, all(view.grey for view in views))]
+            results = [Picture(np.concatenate(views, layout.axis), alpha, all(greys))]
         else:
-            results = [
-                Picture(rgb, None if view.alpha is None else alphas[eye], view.grey)
-                for eye, (rgb, view) in enumerate(zip((pair.left, pair.right), views, strict=True))
-            ]
-        self.describe(views[0].size, runner.scale)
-        images.write_pictures(dict(zip(targets, results, strict=True)), stamp=stamp)
+            kept = [None if view.alpha is None else alphas[eye] for eye, view in enumerate(timed.views)]
+            results = list(map(Picture, views, kept, greys))
+        self.describe(timed.pair.size, runner.scale)
+        images.write_pictures(dict(zip(targets, results, strict=True)), notes=notes)
+
+    def describe(self, raw: Size, scale: int) -> None:
+        plan = self._rig.plan(raw)
+        size = Size(plan.size.width * scale, plan.size.height * scale)
+        self._info.describe(plan.projections(size), size, plan.rotations)
 
     def _alphas(self, views: list[Picture], size: Size) -> list[Pixels]:
         """Both views', rectified and framed like their pictures, or none."""
         if all(view.alpha is None for view in views):
             return []
-        given = (np.full_like(view.rgb[..., :1], 255) if view.alpha is None else view.alpha for view in views)
-        moved = self.rectifier(StereoPair(*given), interpolation=cv2.INTER_CUBIC)
-        return [resize(view[..., :1], size) for view in (moved.left, moved.right)]
-
-    def describe(self, raw: Size, scale: int) -> None:
-        """Write the first pair's camera_info."""
-        if raw in self._described:
-            return
-        self._described.append(raw)
-        size = Size(*(side * scale for side in self.rectifier.size_for(raw)))
-        projections = self.rectifier.projections(size)
-        if len(self._described) > 1:
-            if projections:
-                log.warning(camera_info.OTHER_SIZE, self._info_folder, self._described[0], raw)
-        elif projections:
-            camera_info.write_camera_info(self._info_folder, projections, size, self.rectifier.rotations)
-        elif (self._info_folder / camera_info.FILES[0]).exists():
-            log.warning("The camera_info in %s is from an earlier run, and does not describe this.", self._info_folder)
+        opaque = np.full(views[0].pixels.shape[:2], 255, np.uint8)
+        given = StereoPair(*(opaque if view.alpha is None else view.alpha for view in views))
+        moved = self._rig.rectify(given, interpolation=cv2.INTER_CUBIC).greyed()
+        return [resize(view[..., None], size)[..., 0] for view in moved.views]

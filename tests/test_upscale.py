@@ -9,7 +9,7 @@ import pytest
 import yaml
 from PIL import Image, PngImagePlugin
 
-from diffssr import Rectifier, StereoPair, load_runner, upscale_files
+from diffssr import DiffssrError, Rectifier, StereoPair, load_runner, upscale_files
 from diffssr.evaluation.metrics import psnr
 from diffssr.model import checkpoint
 from diffssr.model.presets import PRESETS
@@ -73,7 +73,8 @@ def test_bad_images_are_named_and_leave_nothing(cli, pair, tmp_path):
         "vast.png": "limit",
     }
     for name, cause in causes.items():
-        cli("upscale", good, tmp_path / name, "-o", tmp_path / "out", *BICUBIC).refused(name, cause)
+        for command in ("upscale", "stream"):
+            cli(command, good, tmp_path / name, "-o", tmp_path / "out", *BICUBIC).refused(name, cause)
     cli("upscale", tmp_path / "odd.png", "-o", tmp_path / "out", *BICUBIC).refused("odd.png", "two equal views")
     cli("upscale", good, good, "-o", good, *BICUBIC).refused("also an input")
     cli("upscale", good, good, "-o", good / "below", *BICUBIC).refused("Cannot write")
@@ -281,3 +282,53 @@ def test_a_videos_bad_output_is_refused_before_the_model_is_built(cli, monkeypat
     monkeypatch.setattr("diffssr.live.run.load_runner", lambda *_, **__: pytest.fail("the model was opened"))
     video = making.write_video(tmp_path / "in.mp4", [np.zeros((16, 32, 3), np.uint8)])
     cli("upscale", video, "-o", making.write_pairs(tmp_path / "used", 1, width=16, height=16)).refused("not empty")
+
+
+def test_a_pair_that_the_rig_does_not_fit_is_left_out_and_the_rest_are_done(cli, tmp_path):
+    rig = rigs.write(tmp_path, rigs.texts()["ros"])
+    size = yaml.safe_load(rig[0].read_text())
+    for i, shape in enumerate([(50, 70), *[(size["image_height"], size["image_width"])] * 2]):
+        making.save_pair(tmp_path / f"in/{i}", StereoPair(*np.zeros((2, *shape), np.uint8)))
+    arguments = (tmp_path / "in", *BICUBIC, "--rig", rig[0], "--rig", rig[1], "--json", "-o")
+    batch = cli("upscale", *arguments, tmp_path / "batch")
+    assert (batch.code, batch.json["pairs"]) == (2, 2) and ["70x50" in why for why in batch.json["failed"]] == [True]
+    stream = cli("stream", *arguments, tmp_path / "stream")
+    assert stream.json["frames"] == 2 and "Left out" in stream.err
+    cli("upscale", tmp_path / "in/0", *arguments[1:], tmp_path / "none").refused("70x50", "rig")
+
+
+@pytest.mark.parametrize(
+    ("second", "is_allowed"),
+    [
+        ({"shard": "1/2"}, True),
+        ({"shard": "0/2"}, False),
+        ({"shard": "1/3"}, False),
+        ({"shard": "1/2", "model": "bicubic-x4"}, False),
+    ],
+)
+def test_only_the_shards_of_one_run_write_into_a_folder_at_once(tmp_path, monkeypatch, second, is_allowed):
+    folder, out = making.write_pairs(tmp_path / "in", 2, width=16, height=8), tmp_path / "out"
+    options, outcomes = {"output": out, "model": "bicubic-x2"}, []
+
+    def while_the_first_runs(takes, *_):
+        monkeypatch.undo()
+        try:
+            outcomes.append(upscale_files(folder, **options | second).pairs)
+        except DiffssrError as error:
+            outcomes.append("Another run is writing" in str(error) and "refused")
+        return takes
+
+    monkeypatch.setattr("diffssr.upscale.progress", while_the_first_runs)
+    (out / ".writing-killed-0").parent.mkdir()
+    (out / ".writing-killed-0").touch()
+    upscale_files(folder, shard="0/2", **options)
+    assert outcomes == [1 if is_allowed else "refused"] and len(files_in(out)) == (4 if is_allowed else 2)
+
+
+def test_a_later_run_never_leaves_its_pictures_among_those_of_another(cli, tmp_path):
+    first, second = (making.write_pairs(tmp_path / name, n, width=16, height=8) for name, n in (("a", 3), ("b", 2)))
+    assert cli("upscale", first, "-o", tmp_path / "out", *BICUBIC).code == 0
+    cli("upscale", second, "-o", tmp_path / "out", *BICUBIC).refused("another run", "2.png")
+    for eye in ("left", "right"):
+        (first / eye / "2.png").unlink()
+    assert cli("upscale", first, "-o", tmp_path / "out", *BICUBIC, "--json").json["skipped"] == 2

@@ -36,7 +36,7 @@ def command(
     with diffssr.load_runner(network.wrap(model), rig=rig or (), rectify=rectify, **vars(running)) as runner:
         gain = stereo_gain and runner.backend != "bicubic"
         scores = diffssr.evaluate(
-            runner, dataset, stereo_gain=gain, disparity=disparity, damage=damage, topics=reading.topics
+            runner, dataset, stereo_gain=gain, disparity=disparity, damage=damage, **reading.arguments()
         )
     result = {"model": model, "backend": scores.backend, **scores.mean, "scenes": scores.scenes}
     emit(

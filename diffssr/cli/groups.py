@@ -81,12 +81,16 @@ class InputOptions:
 
     top_bottom: Annotated[bool, flag("--top-bottom", "The views are one above the other.", INPUT)] = False
     swap: Annotated[bool, flag("--swap", "The right view comes first.", INPUT)] = False
+    joined: Annotated[bool, flag("--joined", "Each file in the folder holds both views.", INPUT)] = False
     topics: Annotated[
         tuple[str, str] | None,
         option("LEFT RIGHT", "The image topics, if there is a choice. Give one twice if it holds both views.", INPUT),
     ] = None
     max_skew_ms: Annotated[
         float | None, option("MS", "Leave out pictures further apart. By default half a frame.", INPUT, "--max-skew")
+    ] = None
+    bit_depth: Annotated[
+        int | None, option("8..16", "The bits that 16-bit pictures use. By default the fewest that hold them.", INPUT)
     ] = None
 
     def arguments(self, camera: CameraOptions | None = None) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from diffssr.formats.shipped import DEFAULT_MODEL
 
 EXAMPLE = "diffssr upscale left.png right.png -o out"
 
-Joined = Annotated[bool, o.flag("--joined", "Each file in the folder holds both views.", o.INPUT)]
 Shard = Annotated[str, o.option("I/N", "Take every Nth pair of a folder, from pair I (0 to N-1).", o.INPUT)]
 KeepTopics = Annotated[
     bool, o.flag("--keep-topics", "With a bag and -o FILE.mcap, copy its other topics too.", o.INPUT)
@@ -28,7 +27,6 @@ def command(
     model: o.Model = DEFAULT_MODEL,
     running: g.RunOptions,
     reading: g.InputOptions,
-    joined: Joined = False,
     shard: Shard = "0/1",
     keep_topics: KeepTopics = False,
     geometry: g.RigOptions,
@@ -38,7 +36,7 @@ def command(
     """Upscale images, folders, video or a bag."""
     result = diffssr.upscale_files(
         source, right, output=output, model=network.wrap(model),
-        joined=joined, shard=shard, keep_topics=keep_topics, **vars(reading), **vars(geometry), **vars(running),
+        shard=shard, keep_topics=keep_topics, **vars(reading), **vars(geometry), **vars(running),
     )  # fmt: skip
     skipped = f" {result.skipped} were already done." if result.skipped else ""
     failures = (f"Left out: {reason}" for reason in result.failed)

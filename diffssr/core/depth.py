@@ -28,11 +28,11 @@ class BitDepth:
         self._is_used = False
         self._said: set[str] = set()
 
-    def look(self, views: Sequence[Samples]) -> None:
-        """Widen the depth to hold these views, which state none."""
+    def look(self, views: Sequence[Samples], *, stated: bool = False) -> None:
+        """Widen the depth to hold these views, unless their file has `stated` its own."""
         for view in (view for view in views if view.itemsize == 2):
             self._is_used = True
-            if self._given is None and self.bits != 16:
+            if not (self._given or stated or self.bits == 16):
                 self.bits = max(self.bits or 0, _needed(view))
 
     def reduce(self, views: Sequence[Samples], white: int | None = None) -> list[Pixels]:
@@ -52,7 +52,7 @@ class BitDepth:
         else:
             self.look(deep)
             white = 2 ** (self.bits or 16) - 1
-            self._say(f"is read as {self.bits} bits, the fewest that hold its values so far. --bit-depth fixes that.")
+            self._say(f"is read as {self.bits} bits, the fewest that hold its values so far. --bit-depth sets another.")
         return [_scaled(view, white) if view.itemsize == 2 else view for view in views]
 
     def refuse_if_idle(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -12,6 +13,17 @@ from diffssr.data.layout import Layout
 WhiteBalance = Literal[
     "auto", "incandescent", "fluorescent", "warm-fluorescent", "daylight", "cloudy-daylight", "twilight", "shade"
 ]
+# The settings that only some sources use, with their flags.
+FLAGS = {
+    "size": "--capture-size",
+    "fps": "--fps",
+    "sensor_mode": "--sensor-mode",
+    "exposure_ms": "--exposure",
+    "gain": "--gain",
+    "white_balance": "--white-balance",
+    "max_skew_ms": "--max-skew",
+    "joined": "--joined",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +80,12 @@ class Capture:
     @property
     def layout(self) -> Layout:
         return Layout(self.top_bottom, self.swap)
+
+    def refuse_idle(self, source: str, used: Mapping[str, bool]) -> None:
+        """Refuse each of `FLAGS` that was given, unless `used` says that this source uses it."""
+        given = (name for name in FLAGS if getattr(self, name) != getattr(Capture, name))
+        if idle := [FLAGS[name] for name in given if not used.get(name)]:
+            raise DiffssrError(f"{' and '.join(idle)} would change nothing for {source}. Leave that out.")
 
     def laid_out(self, *, top_bottom: bool, swap: bool) -> Capture:
         """These settings, joined with a layout that was stated elsewhere."""

@@ -14,7 +14,7 @@ from statistics import median_low
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import StereoPair
 from diffssr.core.pairing import HALF_FRAME, Pairer
-from diffssr.data.images import NAMES, SUFFIXES, UNREAD_SUFFIXES, as_pair, read_picture
+from diffssr.data.images import NAMES, SUFFIXES, UNREAD_SUFFIXES, read_pair
 from diffssr.data.marks import CONVENTIONS, READINGS, Entry, View, is_marked
 from diffssr.data.video import VIDEO_SUFFIXES
 
@@ -30,8 +30,7 @@ LONGEST_SKEW = 10**8  # by default, however far apart the frames are
 @dataclass(frozen=True)
 class PairFiles:
     name: str  # relative, without the marks or a suffix; unique in its folder
-    left: Path
-    right: Path
+    files: tuple[Path, ...]  # the left and the right view's, or one of both
     stamps: tuple[int, int] | None = None  # in nanoseconds, where the files are named by their times
 
     @property
@@ -39,8 +38,7 @@ class PairFiles:
         return self.name.rpartition("/")[0]
 
     def read(self) -> StereoPair:
-        left, right = (read_picture(path, among=path.parent) for path in (self.left, self.right))
-        return as_pair(left, right, f"{self.left} and {self.right}")
+        return read_pair(*self.files)
 
 
 @dataclass(frozen=True)
@@ -48,6 +46,10 @@ class Listing:
     pairs: list[PairFiles]
     unpaired: list[Path]
     step: int | None = None  # the usual nanoseconds between stamps
+
+    @classmethod
+    def of_one(cls, files: list[Path]) -> Listing:
+        return cls([PairFiles(files[0].stem, tuple(files))], [])
 
     def complete(self) -> list[PairFiles]:
         """The pairs, provided that no file lacks its partner. Cameras that stamp their pictures may drop some."""
@@ -111,7 +113,7 @@ def find_pairs(folder: Path, right: Path | None = None, *, max_skew_ns: int | No
         unpaired = [path for listing in listings for path in listing.unpaired]
         if len(whole) > 1:
             raise DiffssrError(
-                f"{folder} pairs up in more than one way, as {some([one.pairs[0].left for one in whole])} show. "
+                f"{folder} pairs up in more than one way, as {some([one.pairs[0].files[0] for one in whole])} show. "
                 "Give the subfolder that you mean, or one for each eye, or move the others away."
             )
         if whole:
@@ -120,8 +122,20 @@ def find_pairs(folder: Path, right: Path | None = None, *, max_skew_ns: int | No
         lone = lone or unpaired
     if not entries and (others := unread(folder)):
         raise DiffssrError(f"{others} Convert a picture, and give a video by its own name.")
+    joined = " If each file holds both views, add --joined." if entries and not lone else ""
     cause = f" (no other view for {some(lone)})" if lone else ""
-    raise DiffssrError(f"{folder} holds no stereo pairs{cause}. Mark the eyes with {CONVENTIONS}.")
+    raise DiffssrError(f"{folder} holds no stereo pairs{cause}. Mark the eyes with {CONVENTIONS}.{joined}")
+
+
+def find_joined(folders: list[Path]) -> Listing:
+    """The images of one folder, each of which holds both views."""
+    folder = folders[0]
+    pairs = [PairFiles(path.relative_to(folder).with_suffix("").as_posix(), (path,)) for path in image_files(folder)]
+    if others := unread(folder):
+        log.warning("%s", others)
+    if len(folders) > 1 or not pairs or len({pair.name for pair in pairs}) < len(pairs):
+        raise DiffssrError("--joined takes one folder of images whose names differ by more than their suffix.")
+    return Listing(pairs, [])
 
 
 def _distinct(views: list[View]) -> list[View]:
@@ -136,7 +150,7 @@ def _by_name(views: list[View]) -> Listing:
     names: dict[str, dict[int, Path]] = defaultdict(dict)
     for view in views:
         names[view.name][view.eye] = view.path
-    pairs = [PairFiles(name, eyes[0], eyes[1]) for name, eyes in names.items() if len(eyes) == 2]
+    pairs = [PairFiles(name, (eyes[0], eyes[1])) for name, eyes in names.items() if len(eyes) == 2]
     return Listing(pairs, [view.path for view in views if len(names[view.name]) < 2])
 
 
@@ -158,8 +172,8 @@ def _by_time(views: list[View], max_skew_ns: int | None) -> Listing | None:
     for eyes in sequences.values():
         stamped = (iter(sorted(((view, int(value * unit)) for view, value in eye), key=lambda x: x[1])) for eye in eyes)
         for (left, left_ns), (right, right_ns) in Pairer[View](skew).merge(*stamped):
-            pairs.append(PairFiles(left.name, left.path, right.path, (left_ns, right_ns)))
-    paired = {path for pair in pairs for path in (pair.left, pair.right)}
+            pairs.append(PairFiles(left.name, (left.path, right.path), (left_ns, right_ns)))
+    paired = {path for pair in pairs for path in pair.files}
     return Listing(pairs, [view.path for view in views if view.path not in paired], step)
 
 

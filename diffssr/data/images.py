@@ -2,46 +2,54 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import struct
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
+from diffssr.core.depth import BitDepth, Samples
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, atomic_write, cannot_write, existing_file
-from diffssr.core.pair import MAX_PIXELS, Pixels, Size, StereoPair
+from diffssr.core.pair import MAX_PIXELS, Pixels, StereoPair
 from diffssr.data.layout import Layout
-
-log = logging.getLogger(__name__)
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "PPM")
 NAMES = "PNG, JPEG, TIFF, WebP, BMP or PGM"
 SUFFIXES = {".png", ".jpg", ".jpeg", ".mpo", ".jps", ".pns", ".tif", ".tiff", ".webp", ".bmp", ".pgm", ".ppm", ".pnm"}
 STEREO_SUFFIXES = {".mpo", ".jps", ".pns"}  # read, but not written
 UNREAD_SUFFIXES = {".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw", ".exr", ".jxl"}
-STAMP = "diffssr"
-DARK = 64  # the peak that 14 bits in a 16-bit file come to
-NEW_SUBFILE_TYPE, REDUCED_OR_MASK = 254, 0b101
+NEW_SUBFILE_TYPE, REDUCED_OR_MASK, MAX_SAMPLE_VALUE = 254, 0b101, 281  # of TIFF
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    rgb: Pixels
-    alpha: Pixels | None = None  # [H, W, 1]
-    grey: bool = False
+    pixels: Samples
+    alpha: Pixels | None = None  # [H, W]
+    grey: bool = False  # write it as grey, even if it has three channels
+    white: int | None = None  # the largest possible value of 16-bit pixels, if their file states it
 
-    @property
-    def size(self) -> Size:
-        return Size(self.rgb.shape[1], self.rgb.shape[0])
+    def map(self, change: Callable[[Samples], Samples]) -> Picture:
+        return replace(self, pixels=change(self.pixels), alpha=None if self.alpha is None else change(self.alpha))
+
+    def halves(self, layout: Layout, name: str) -> list[Picture]:
+        alphas = (None, None) if self.alpha is None else layout.halves(self.alpha, name)
+        parts = zip(layout.halves(self.pixels, name), alphas, strict=True)
+        return [replace(self, pixels=pixels, alpha=alpha) for pixels, alpha in parts]
+
+
+def reduced(pictures: list[Picture], depth: BitDepth) -> list[Picture]:
+    """In 8 bits. The depth is widened for all of them first, so that both eyes get the same."""
+    depth.look([picture.pixels for picture in pictures if picture.white is None])
+    return [replace(picture, pixels=depth.reduce([picture.pixels], picture.white)[0]) for picture in pictures]
 
 
 @contextmanager
@@ -64,58 +72,79 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
         raise DiffssrError(f"Cannot read {path} as an image: {error}. Copy or save it again.") from error
 
 
-def _decoded(file: Image.Image, path: PathLike, *, among: Path | None = None) -> Picture:
+def _decoded(file: Image.Image, path: Path) -> Picture:
+    """The file's current page, upright. 16 bits stay 16."""
     if file.mode == "F":
         raise DiffssrError(f"{path} holds floating-point pixels, whose range is unknown. Save it with 8 or 16 bits.")
     tags = getattr(file, "tag_v2", {})
     if tags.get(PLANAR_CONFIGURATION) == 2 and sum(bits > 8 for bits in tags.get(BITSPERSAMPLE, ())) > 1:
         raise DiffssrError(f"{path} keeps 16-bit colour in separate planes, which is not read. Save it as a PNG.")
     # Pillow reduces 16-bit colour by itself, and only the raw mode or PPM's maximum still shows it.
-    raw = str([tile[3] for tile in getattr(file, "tile", ())])
-    bits = 12 if "I;12" in raw else 16 if file.mode.startswith("I") or re.search(r";16[BLN]|65535", raw) else 8
+    raw, maximum = str([tile[3] for tile in getattr(file, "tile", ())]), _pnm_maximum(file)
     file.getexif()
     file.info.pop("exif", None)  # or the turn writes the EXIF out again, and fails on a camera's odd tag
     image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I"):  # which Pillow would clip to 255, not scale
-        image = Image.fromarray(np.rint(np.asarray(image) * (255 / (2**bits - 1))).clip(0, 255).astype(np.uint8))
-    rgba = np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
-    rgb = rgba[..., :3]
-    if bits > 8:
-        warn_of_depth(f"An image in {among}" if among else path, bits, rgb)
-    grey = image.mode in ("1", "L", "LA") or "LA;" in raw or (image.mode == "P" and not np.ptp(rgb, axis=-1).any())
-    return Picture(rgb, rgba[..., 3:] if image.has_transparency_data else None, grey)
+    if image.mode.startswith("I") and file.format != "PPM":
+        pixels = np.asarray(image).clip(0, 2**16 - 1).astype(np.uint16)
+        return Picture(pixels, white=2**12 - 1 if "I;12" in raw else _stated_white(file, path, pixels))
+    picture = _eight_bits(image, grey="LA;" in raw)
+    if maximum > 255 or re.search(";16[BLN]", raw):
+        pixels = _sixteen_bits(path, file.tell(), picture.pixels.shape)
+        white = maximum if 255 < maximum < 2**16 - 1 else _stated_white(file, path, pixels)
+        return replace(picture, pixels=pixels, white=white)
+    return picture
 
 
-def warn_of_depth(name: PathLike, bits: int, rgb: Pixels) -> None:
-    """A dark picture cannot be told from fewer bits in a 16-bit file, so neither is brightened."""
-    dark = (
-        f" It comes out {'nearly black' if peak <= DARK // 4 else 'dark'}. "
-        "If the camera gives 10 to 14 bits, scale its values up to fill the file's range."
-        if bits == 16 and (peak := int(rgb.max())) <= DARK
-        else ""
-    )
-    log.warning("%s has %d bits a channel, which are reduced to 8.%s", name, bits, dark)
+def _eight_bits(image: Image.Image, *, grey: bool) -> Picture:
+    alpha = np.array(image.convert("RGBA").getchannel("A")) if image.has_transparency_data else None
+    grey = grey or image.mode in ("1", "L", "LA", "I")
+    pixels = np.array((image if alpha is None else image.convert("RGBA")).convert("L" if grey else "RGB"))
+    if image.mode == "P" and not np.ptp(pixels, axis=-1).any():
+        pixels = pixels[..., 0]
+    return Picture(pixels, alpha)
 
 
-def read_picture(path: PathLike, *, among: Path | None = None) -> Picture:
-    """`among` is a folder of many. A warning then names that, and so is the same for all of them."""
-    with _opened(path) as file:
-        return _decoded(file, path, among=among)
+def _sixteen_bits(path: Path, page: int, shape: tuple[int, ...]) -> Samples:
+    """By OpenCV, since Pillow keeps only the high byte of 16-bit colour."""
+    data = np.fromfile(path, np.uint8)
+    flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_COLOR if len(shape) == 3 else cv2.IMREAD_GRAYSCALE)
+    pages = cv2.imdecodemulti(data, flags)[1][page:] if page else [cv2.imdecode(data, flags)]
+    if not pages or pages[0] is None or pages[0].shape != shape:
+        raise DiffssrError(f"Cannot read the 16 bits of {path}. Save it again as a PNG.")
+    return np.ascontiguousarray(pages[0][..., ::-1] if len(shape) == 3 else pages[0])
 
 
-def read_views(path: Path, layout: Layout, *, among: Path | None = None) -> tuple[list[Picture], Layout]:
-    """Both views of one file in the order stored, and `layout` joined with what the file states."""
-    with _opened(path) as file:
-        layout, pictures = layout | _stated_layout(file, path), []
-        for page in _pages(file, path):
-            file.seek(page)
-            pictures.append(_decoded(file, path, among=among))
-    if len(pictures) == 2:
-        return pictures, layout
-    whole = pictures[0]
-    alphas = (None, None) if whole.alpha is None else layout.halves(whole.alpha, str(path))
-    halves = zip(layout.halves(whole.rgb, str(path)), alphas, strict=True)
-    return [Picture(rgb, alpha, whole.grey) for rgb, alpha in halves], layout
+def _pnm_maximum(file: Image.Image) -> int:
+    """Of a PGM or a PPM, before it is loaded. 0 for any other file."""
+    if file.format != "PPM":
+        return 0
+    arguments = getattr(file, "tile", ())[0][3]
+    if file.mode == "I" and "I;16B" in str(arguments):
+        return 2**16 - 1
+    return arguments[1] if len(arguments) == 2 and isinstance(arguments[1], int) else 0
+
+
+def _stated_white(file: Image.Image, path: Path, pixels: Samples) -> int | None:
+    """By a TIFF's MaxSampleValue, or a PNG's sBIT chunk."""
+    if file.format == "PNG":
+        with path.open("rb") as stream:
+            chunk = re.search(rb"(?s)\0\0\0[\1-\4]sBIT([\x01-\x10])", stream.read(2**16).partition(b"IDAT")[0])
+        # PNG wants such values scaled up to fill the range, but cameras' tools often leave them as they are.
+        return chunk and (2 ** ord(chunk[1]) - 1 if pixels.max() < 2 ** ord(chunk[1]) else 2**16 - 1)
+    stated = int(np.max(getattr(file, "tag_v2", {}).get(MAX_SAMPLE_VALUE, 0)))
+    return stated if max(int(pixels.max()), 1) <= stated < 2**16 - 1 else None
+
+
+def read_stored(files: Sequence[Path]) -> tuple[list[Picture], Layout | None]:
+    """The pictures of one file of both views, or of a file for each, and the layout that a lone file states."""
+    pictures, stated = [], None
+    for path in files:
+        with _opened(path) as file:
+            stated = _stated_layout(file, path) if len(files) == 1 else None
+            for page in _pages(file, path) if len(files) == 1 else [0]:
+                file.seek(page)
+                pictures.append(_decoded(file, path))
+    return pictures, stated
 
 
 def _pages(file: Image.Image, path: Path) -> list[int]:
@@ -147,7 +176,7 @@ def _stated_layout(file: Image.Image, path: Path) -> Layout | None:
 
 def as_pair(left: Picture, right: Picture, names: str) -> StereoPair:
     try:
-        return StereoPair(left.rgb, right.rgb)
+        return StereoPair(left.pixels, right.pixels)
     except DiffssrError as error:
         raise DiffssrError(f"{names}: {error}") from None
 
@@ -159,23 +188,28 @@ def read_pair(left: PathLike, right: PathLike) -> StereoPair:
         left: The left view: PNG, JPEG, TIFF, WebP, BMP, PGM or PPM.
         right: The right view, of the same size.
     """
-    return as_pair(read_picture(left), read_picture(right), f"{left} and {right}")
+    names = f"{left} and {right}"
+    views = reduced(read_stored([Path(left), Path(right)])[0], BitDepth(names))
+    return as_pair(views[0], views[1], names)
 
 
-def write_pictures(pictures: Mapping[Path, Picture], *, stamp: str = "", quick: bool = False) -> None:
-    """None takes its name until all are written, so a pair stays a pair. A PNG keeps `stamp` for `read_stamp`."""
-    notes = PngImagePlugin.PngInfo()
-    if stamp:
-        notes.add_text(STAMP, stamp)
+def write_pictures(
+    pictures: Mapping[Path, Picture], *, notes: Mapping[str, str] | None = None, quick: bool = False
+) -> None:
+    """None takes its name until all are written, so a pair stays a pair. A PNG keeps `notes` for `read_notes`."""
+    texts = PngImagePlugin.PngInfo()
+    for name, text in (notes or {}).items():
+        texts.add_text(name, text)
     with ExitStack() as drafts:
         for path, picture in pictures.items():
-            image = Image.fromarray(picture.rgb).convert("L" if picture.grey else "RGB")
+            image = Image.fromarray(picture.pixels)
+            image = image.convert("L") if picture.grey else image
             if picture.alpha is not None:
                 if path.suffix.lower() not in (".png", ".tif", ".tiff", ".webp"):
                     raise DiffssrError(f"{path.name} cannot keep the input's alpha. Write a .png.")
-                image.putalpha(Image.fromarray(picture.alpha[..., 0]))
+                image.putalpha(Image.fromarray(picture.alpha))
             options: dict[str, Any] = {
-                "pnginfo": notes,
+                "pnginfo": texts,
                 "compress_level": 1 if quick else 4,
                 "quality": 95,
                 "lossless": True,
@@ -189,11 +223,11 @@ def write_pictures(pictures: Mapping[Path, Picture], *, stamp: str = "", quick: 
                 raise cannot_write(path, error) from error
 
 
-def read_stamp(path: Path) -> str | None:
-    """None unless the PNG is whole, by its checksums."""
+def read_notes(path: Path) -> Mapping[Any, Any]:
+    """Empty unless the PNG is whole, by its checksums."""
     try:
         with _opened(path) as file:
             file.verify()
-            return file.info.get(STAMP)
+            return file.info
     except DiffssrError:
-        return None
+        return {}

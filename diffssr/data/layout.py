@@ -1,4 +1,4 @@
-"""Two views in one picture."""
+"""Two views in one picture, and a picture's turns."""
 
 from __future__ import annotations
 
@@ -42,3 +42,10 @@ class Layout:
     def join(self, pair: StereoPair) -> Pixels:
         """Always with the left view first."""
         return np.concatenate([pair.left, pair.right], self.axis)
+
+
+def flipped(image: Pixels, method: int) -> Pixels:
+    """As nvvidconv's flip-method: 1 to 3 turn anticlockwise, 4 and 6 mirror, and 5 and 7 mirror on a diagonal."""
+    if method < 4:
+        return np.rot90(image, method)
+    return {4: image[:, ::-1], 5: np.rot90(image, 2).swapaxes(0, 1), 6: image[::-1], 7: image.swapaxes(0, 1)}[method]

@@ -17,15 +17,12 @@ from diffssr.core.files import PathLike, existing_file
 from diffssr.core.pair import Pixels
 from diffssr.core.pairing import Pairer
 from diffssr.data import video_tags as tags
-from diffssr.data.images import STEREO_SUFFIXES, read_views, warn_of_depth
 from diffssr.data.layout import Layout
 from diffssr.data.video_damage import Salvage, broken_at, stated_frames
-from diffssr.data.video_tags import frame_pixels as frame_pixels
 
 log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
-STILLS = {*STEREO_SUFFIXES, ".tif", ".tiff"}  # which FFmpeg opens, but blind to their layout
 SAME_CLOCK = 2.0  # seconds: one recorder opens its second camera sooner than this
 
 
@@ -98,14 +95,14 @@ class VideoReader:
         )
 
     def timed(self, start: float) -> Iterator[tuple[Pixels, int]]:
-        """Each frame in RGB, with its nanoseconds since `start`."""
+        """Each frame's pixels, with its nanoseconds since `start`."""
         first = self.first_frame
         if first.interlaced_frame:
             log.warning("%s is interlaced, and what moves will be combed. Deinterlace it with FFmpeg first.", self.path)
         for i, (frame, time) in enumerate(chain([(first, self.first_time)], self._frames)):
-            image = frame_pixels(frame, tags.colour_matrix(frame, self._codec, self._matrix))
-            if frame is first and (bits := max(part.bits for part in frame.format.components)) > 8:
-                warn_of_depth(self.path, bits, image)
+            image = tags.frame_pixels(frame, tags.colour_matrix(frame, self._codec, self._matrix))
+            if frame is first and image.itemsize == 1 and (bits := tags.frame_bits(frame)) > 8:
+                log.warning("%s has %d bits a channel, which are reduced to 8.", self.path, bits)
             yield image, round((i / self.timing.rate if self.bare else time - start) * 10**9)
 
     def close(self) -> None:
@@ -122,13 +119,7 @@ class StereoVideo:
     """
 
     def __init__(self, paths: list[Path], layout: Layout, fps: float | None = None) -> None:
-        self.eyes: list[Iterator[tuple[Pixels, int]]]
-        self.frames: int | None
-        self._opened, self.bare, rate = ExitStack(), False, Fraction(fps).limit_denominator(1001) if fps else None
-        if len(paths) == 1 and paths[0].suffix.lower() in STILLS:
-            views, self.layout = read_views(paths[0], layout)
-            self.eyes, self.frames, self.timing = [iter([(view.rgb, 0)]) for view in views], 1, Timing()
-            return
+        rate = Fraction(fps).limit_denominator(1001) if fps else None
         with ExitStack() as opened:
             readers = [opened.enter_context(closing(VideoReader(path, rate=rate))) for path in paths]
             first, stated = readers[0], None

@@ -11,9 +11,10 @@ from pathlib import Path
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
+from av.video.reformatter import ColorRange
 
+from diffssr.core.depth import Samples
 from diffssr.core.errors import DiffssrError
-from diffssr.core.pair import Pixels
 from diffssr.data.layout import Layout
 
 log = logging.getLogger(__name__)
@@ -45,14 +46,28 @@ def colour_matrix(frame: av.VideoFrame, codec: av.VideoCodecContext, container_t
     return tag if tag in MATRICES else BT601
 
 
-def frame_pixels(frame: av.VideoFrame, matrix: int | None = None) -> Pixels:
-    """RGB as a player shows it. Without `matrix`, an untagged frame is BT.601, as cameras send it."""
+def frame_pixels(frame: av.VideoFrame, matrix: int | None = None) -> Samples:
+    """RGB as a player shows it, or one channel if it is grey.
+
+    Without `matrix`, an untagged frame is BT.601, as cameras send it. 16 bits of grey or RGB stay 16, since a sensor
+    may fill only some of them.
+    """
     frame.colorspace = matrix or (frame.colorspace if frame.colorspace in MATRICES else BT601)
-    rgb = frame.reformat(format="rgb24", src_color_range=frame.color_range, interpolation=EXACT)
-    image = np.asarray(rgb.to_ndarray(), np.uint8)
+    is_grey = frame.format.name.startswith("gray")
+    if frame_bits(frame) == 16 and (is_grey or frame.format.is_rgb):
+        image = frame.reformat(format="gray16le" if is_grey else "rgb48le").to_ndarray()
+    elif frame.format.name == "gray" and frame.color_range != ColorRange.MPEG:
+        image = frame.to_ndarray()
+    else:
+        image = frame.reformat(format="rgb24", src_color_range=frame.color_range, interpolation=EXACT).to_ndarray()
+        image = image[..., 0] if is_grey else image
     # A display matrix that mirrors is a turn of the picture upside down.
     a, b, _, c, d = _side_data(frame, "DISPLAYMATRIX", 5) or (1, 0, 0, 0, 1)
     return np.rot90(image[::-1] if a * d < b * c else image, quarter_turns(frame))
+
+
+def frame_bits(frame: av.VideoFrame) -> int:
+    return max(part.bits for part in frame.format.components)
 
 
 def quarter_turns(frame: av.VideoFrame) -> int:

@@ -20,6 +20,7 @@ from diffssr.core.files import PathLike
 from diffssr.core.pair import Size, StereoPair
 from diffssr.core.progress import progress
 from diffssr.core.runner import Runner
+from diffssr.data.capture import Capture
 from diffssr.data.degradation import Degradation
 from diffssr.data.folders import find_pairs
 from diffssr.data.footage import Footage
@@ -46,14 +47,16 @@ class Scores:
 def scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair]]:
     """(name, lr, hr). The low-resolution pair is the set's own where it has one, and is else made by the protocol."""
     folder, multiple = footage.path / f"lr_x{scale}", math.lcm(4, scale)
-    has_own = footage.is_benchmark and folder.is_dir() and not footage.rectifier.has_rig
+    has_own = footage.is_benchmark and folder.is_dir() and not footage.rig.has_cameras
     given = {pair.name: pair for pair in find_pairs(folder).complete()} if has_own else {}
     for name, whole in footage:
         hr = trimmed(whole, name, multiple)
         size = Size(hr.size.width // scale, hr.size.height // scale)
         lr = given[name].read() if name in given else shrink(hr, scale)
         if not all(0 <= have - want < multiple // scale for have, want in zip(lr.size, size, strict=True)):
-            raise DiffssrError(f"{given[name].left} is {lr.size}, but its ground truth needs {size}. Remove {folder}.")
+            raise DiffssrError(
+                f"{given[name].files[0]} is {lr.size}, but its ground truth needs {size}. Remove {folder}."
+            )
         yield name, lr.crop(0, 0, *size), hr
 
 
@@ -65,6 +68,7 @@ def evaluate(
     disparity: bool = False,
     damage: bool = False,
     topics: tuple[str, str] | None = None,
+    capture: Capture | None = None,
 ) -> Scores:
     """Score a runner per image, and then averaged.
 
@@ -76,13 +80,15 @@ def evaluate(
         disparity: Add a stereo matcher's error, on clean and on degraded input.
         damage: Score on a camera's degradations, seeded by each scene's name.
         topics: A bag's left and right image topics, if it has several.
+        capture: How `dataset` is read: the layout of its views, and how its eyes pair.
     """
     rigged: Any = runner if hasattr(runner, "rig") else SimpleNamespace(rig=Rig())
-    footage, scale, results = Footage(dataset, own := rigged.rig, topics=topics), runner.scale, {}
-    found = _raw_scenes if rigged is runner and footage.rectifier.has_rig else _plain_scenes
+    footage = Footage(dataset, own := rigged.rig, capture=capture, topics=topics)
+    scale, results = runner.scale, {}
+    found = _raw_scenes if rigged is runner and footage.rig.has_cameras else _plain_scenes
     with ExitStack() as restoring:
         restoring.callback(setattr, rigged, "rig", own)
-        for name, lr, hr, views in progress(found(footage, scale), "scoring", "pair", len(footage.files) or None):
+        for name, lr, hr, views in progress(found(footage, scale), "scoring", "pair", footage.count):
             inputs = {"": (lr, views.truth(hr))}
             if (size := inputs[""][1].size).width < LEFT_BORDER + SSIM_WINDOW or size.height < SSIM_WINDOW:
                 raise DiffssrError(f"{name} is {size}, and the protocol cuts {LEFT_BORDER} columns off. Remove it.")
@@ -122,7 +128,7 @@ def _plain_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPai
 
 
 def _raw_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair, _Rigs]]:
-    rig = Rig.of(footage.rectifier)
+    rig = footage.rig
 
     @cache
     def rigs(raw: Size) -> tuple[Rig, _Rigs]:

@@ -17,11 +17,12 @@ import cv2
 import numpy as np
 
 from diffssr.core.errors import DiffssrError, redacted
-from diffssr.core.pair import Pixels, Size
-from diffssr.data.video import frame_pixels
+from diffssr.core.pair import Size
+from diffssr.data.capture import Capture
+from diffssr.data.layout import flipped as flipped  # TRANSITION
+from diffssr.data.video_tags import frame_pixels
 from diffssr.live import argus, gstreamer
 from diffssr.live.frame import SECOND, Shot, clock_ns, from_monotonic_ns
-from diffssr.live.settings import Capture
 
 log = logging.getLogger(__name__)
 
@@ -65,13 +66,6 @@ def parse(source: str, capture: Capture, *, both_views: bool) -> Camera | None:
         live, finite = gstreamer.is_live(source), gstreamer.is_finite(source)
         return Camera(name, connect, size, capture.flip, live, finite, gstreamer.files(source))
     return None
-
-
-def flipped(image: Pixels, method: int) -> Pixels:
-    """As nvvidconv's flip-method: 1 to 3 turn anticlockwise, 4 and 6 mirror, and 5 and 7 mirror on a diagonal."""
-    if method < 4:
-        return np.rot90(image, method)
-    return {4: image[:, ::-1], 5: np.rot90(image, 2).swapaxes(0, 1), 6: image[::-1], 7: image.swapaxes(0, 1)}[method]
 
 
 def _exists(source: str) -> bool:

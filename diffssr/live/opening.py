@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
-from diffssr.core.errors import DiffssrError, redacted
+from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike
+from diffssr.data.capture import Capture
+from diffssr.data.reader import TopicRecording, open_recording
+from diffssr.data.recording import Recording
 from diffssr.live import cameras
-from diffssr.live.recordings import FolderSource, OwnFrames, OwnSource, VideoSource, refuse_camera_settings
+from diffssr.live.recordings import OwnFrames, OwnSource, RecordingSource
 from diffssr.live.ros_bags import BagSource
-from diffssr.live.settings import Capture
 from diffssr.live.sources import CameraSource, Source
-from diffssr.rig.rectifier import Rectifier
-from diffssr.ros.bags import is_bag
+from diffssr.rig.rectifier import RigFiles
 
 
 def open_source(
@@ -24,36 +24,47 @@ def open_source(
     live: bool,
     raw: bool,
     topics: tuple[str, str] | None,
-    rig: Rectifier,
+    rig: RigFiles,
     baseline_mm: float | None,
 ) -> Source:
     """A bag is told of the given rig, by which it chooses between raw and rectified topics."""
     if isinstance(source, Source):
         return source
-    if isinstance(source, (str, os.PathLike)) and os.path.exists(source) and is_bag(source):
-        if right is not None:
-            raise DiffssrError(f"{source} holds both eyes. Give it alone, and choose its topics with --topics.")
-        refuse_camera_settings(capture, os.fspath(source), but=("fps", "max_skew_ms"))
-        return BagSource(source, capture, topics, rig, baseline_mm=baseline_mm, raw=raw)
+    if isinstance(source, (str, os.PathLike)):
+        found = _cameras(source, right, capture)
+        if not found:
+            recording = open_recording(
+                source, right, capture=capture, topics=topics, rig=rig, baseline_mm=baseline_mm, untouched=raw
+            )
+            return source_of(recording)
     if topics is not None:
         raise DiffssrError("--topics chooses among a bag's topics, and this is no bag. Leave it out.")
     if not isinstance(source, (str, os.PathLike)):
         return OwnSource(source, capture, live=live)
+    _refuse_idle_settings(found, capture)
+    return CameraSource(found, capture)
+
+
+def source_of(recording: Recording) -> Source:
+    if isinstance(recording, TopicRecording):  # TRANSITION: BagSource(recording)
+        topics = recording.bag.topics[0], recording.bag.topics[-1]
+        return BagSource(recording.files[0], recording.capture, topics, **recording.asked)
+    return RecordingSource(recording)
+
+
+def _cameras(source: PathLike, right: PathLike | None, capture: Capture) -> list[cameras.Camera]:
+    """Empty if the names are those of files."""
     names: list[PathLike] = ["csi:0", "csi:1"] if (source, right) == ("csi", None) else [source, *filter(None, [right])]
-    found = [cameras.parse(name, capture, both_views=len(names) == 1) for name in names if isinstance(name, str)]
-    if len(opened := [camera for camera in found if camera]) == len(names):
-        _refuse_idle_settings(opened, capture)
-        return CameraSource(opened, capture)
-    if opened:
+    parsed = (cameras.parse(name, capture, both_views=len(names) == 1) for name in names if isinstance(name, str))
+    found = [camera for camera in parsed if camera]
+    if found and len(found) < len(names):
         raise DiffssrError("One source is a camera and the other is a file. Give two of a kind.")
-    for name in names:
+    for name in () if found else names:
         if not os.path.exists(name):
             raise DiffssrError(
-                f"{redacted(os.fspath(name))} does not exist. "
-                "Give a video, a bag, a folder, csi, usb:N, a URL or a pipeline."
+                f"{name} does not exist. Give a video, a bag, a folder, csi, usb:N, a URL or a pipeline."
             )
-    paths = [Path(name) for name in names]
-    return FolderSource(paths, capture) if paths[0].is_dir() else VideoSource(paths, capture)
+    return found
 
 
 def _refuse_idle_settings(found: list[cameras.Camera], capture: Capture) -> None:
@@ -65,6 +76,7 @@ def _refuse_idle_settings(found: list[cameras.Camera], capture: Capture) -> None
         ("--white-balance", capture.white_balance, csi, "a CSI camera"),
         ("--exposure", capture.exposure_ms, controlled, "CSI and USB cameras"),
         ("--gain", capture.gain, controlled, "CSI and USB cameras"),
+        ("--joined", capture.joined or None, False, "a folder"),
         ("--max-skew", capture.max_skew_ms, paired, "two live sources, one for each eye"),
     ):
         if value is not None and not applies:

@@ -7,8 +7,10 @@ import threading
 import time
 
 from diffssr.core.pair import StereoPair
-from diffssr.rig.alignment import Alignment, judge
-from diffssr.rig.rectifier import Rectifier
+from diffssr.data.eyes import Arrangement, check_eyes
+from diffssr.rig.alignment import Alignment
+from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.rig import Rig
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +22,12 @@ SOON = 0.5  # until there is a verdict, and to confirm a change
 class RigWatch:
     """The loop leaves its newest raw pair in `newest`. A change counts once two checks in a row find it."""
 
-    def __init__(self, rectifier: Rectifier, *, swap: bool) -> None:
+    def __init__(self, rig: RigFiles, arrangement: Arrangement) -> None:
         self.verdict: Alignment | None = None
         self.row_error: float | None = None  # at the last check that could tell
         self.newest: StereoPair | None = None
-        self._rectifier, self._swap, self._found, self._told = rectifier.unframed(), swap, "", "ok"
+        self._rig, self._arrangement = Rig.of(rig).unframed(), arrangement
+        self._found, self._told = "", "ok"  # the states last found, and last reported
         self._closed, self._thread = threading.Event(), threading.Thread(target=self._watch, daemon=True)
 
     def start(self, first: StereoPair) -> None:
@@ -43,11 +46,11 @@ class RigWatch:
 
     def _check(self, raw: StereoPair) -> bool:
         """False if it found a change that is yet to be confirmed."""
-        found, held = judge(raw, self._rectifier, swap=self._swap), self.verdict
+        found, held = check_eyes(raw, self._rig, self._arrangement), self.verdict
         counts = held is None or held.row_error is None or found.state in (held.state, self._found)
         self._found = found.state
         if counts:
-            if found.row_error is not None:
+            if found.row_error is not None or found.warning:
                 self._tell(found)
                 self.row_error = found.row_error
             self.verdict = found
@@ -67,5 +70,5 @@ class RigWatch:
             self._thread.join()
             if self.row_error is None and self.newest is not None:
                 self._check(self.newest)
-            if self.row_error is None and self.verdict:
+            if self.verdict and self.verdict.state == "too little texture" and self.row_error is None:
                 log.info("%s", self.verdict.cause)

@@ -17,13 +17,17 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
+from diffssr.core.depth import BitDepth
 from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import StereoPair
 from diffssr.core.pairing import Pairer
+from diffssr.data.capture import Capture
+from diffssr.data.eyes import Arrangement
+from diffssr.data.layout import flipped
 from diffssr.data.video import Timing
-from diffssr.live.cameras import Camera, flipped
+from diffssr.live.cameras import Camera
 from diffssr.live.channel import Channel, Silence
 from diffssr.live.frame import SECOND, Arrival, Shot, clock_ns
-from diffssr.live.settings import Capture
 from diffssr.rig.rectifier import Rectifier
 
 log = logging.getLogger(__name__)
@@ -42,6 +46,8 @@ class Source(ABC):
         self.timing = timing or Timing(Fraction(capture.fps or 30).limit_denominator(1001))
         self.pairer: Pairer[Any] = Pairer(capture.max_skew_ns, float(self.timing.rate))
         self.count: int | None = None  # of frames, where it is known
+        self.arrangement = Arrangement(capture.layout, capture.layout, halves=False)  # of the latest pair
+        self._depth = BitDepth(name, capture.bit_depth)
         self.files: list[Path] = []
         self.audio: Path | None = None
         self.rig: Rectifier | None = None  # a bag's or a topic's own, set before the first pair
@@ -74,12 +80,18 @@ class Source(ABC):
     def _emit(self, first: Shot, second: Shot | None = None) -> bool:
         """Pass on one picture of both views, or one of each. False once nobody listens."""
         layout = self.capture.layout
-        pair = layout.order(first.image, second.image) if second else layout.split(first.image)
-        stamps, now = (first.ns, (second or first).ns), clock_ns()
-        captured = min(stamps) if 0 <= now - min(stamps) < SAME_CLOCK else now
+        images = self._depth.reduce([first.image, second.image] if second else [first.image])
+        self._depth.refuse_if_idle()
+        pair = layout.order(*images) if second else layout.split(*images)
+        self.arrangement = Arrangement(layout, layout, halves=second is None)
+        stamps = first.ns, (second or first).ns
+        return self._put(pair, *(stamps[::-1] if layout.swap else stamps))
+
+    def _put(self, pair: StereoPair, left_ns: int, right_ns: int) -> bool:
+        now, earlier = clock_ns(), min(left_ns, right_ns)
+        captured = earlier if 0 <= now - earlier < SAME_CLOCK else now
         self._note_arrival()
-        left, right = stamps[::-1] if layout.swap else stamps
-        return self.channel.put(Arrival(pair, next(self._sequence), left, right, captured))
+        return self.channel.put(Arrival(pair, next(self._sequence), left_ns, right_ns, captured))
 
     def _deliver(self, eye: int, shot: Shot) -> bool:
         """Pass on one eye's picture once it has a partner. Any thread may. False once nobody listens."""

@@ -67,7 +67,7 @@ class Stream:
         self.rectifier, self._geometry, start = rectifier, copy.copy(rectifier), _untouched
         self._framed_size = rectifier.size_for(first.pair.size)
         if open_runner:
-            self._watch = RigWatch(rectifier, swap=self.source.capture.swap)
+            self._watch = RigWatch(rectifier, self.source.arrangement)
             self.owned.callback(self._watch.finish)
             self._watch.start(first.pair)
             self._state = "building", f"Opening {self._model}. On a GPU, the first run at each size takes minutes."

@@ -23,7 +23,6 @@ from diffssr.data.disparity import disparity
 from diffssr.data.footage import Footage
 from diffssr.data.resize import resize, resize_pair
 from diffssr.rig.plan import Warp
-from diffssr.rig.rig import Rig
 from diffssr.train.raw import RawViews
 
 CELL = 16  # of the texture map, in pixels
@@ -68,7 +67,6 @@ def prepare(folder: Path, footage: Footage, scales: tuple[float, ...], smallest:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):  # the processes of one machine share the store
         if (stored := _intact(index, key)) is None:
-            footage.check()
             shutil.rmtree(folder, ignore_errors=True)
             with atomic_write(index) as draft:
                 stored = {"key": key, **_fill(folder, footage, scales, smallest, raw), "bytes": _sizes(folder)}
@@ -99,14 +97,14 @@ def _sizes(folder: Path) -> dict[str, int]:
 
 def _warp(footage: Footage, recorded: Size, size: Size) -> Warp | None:
     """Of a scene whose rectified views were scaled to `size`."""
-    return Rig.of(footage.rectifier).framed(resize=size).plan(recorded).warp
+    return footage.rig.framed(resize=size).plan(recorded).warp
 
 
 def _fill(folder: Path, footage: Footage, scales: tuple[float, ...], smallest: Size, raw: bool) -> dict[str, object]:
     scenes: list[tuple[str, Size, float, Size]] = []
     digest = hashlib.sha256()
-    for name, recorded in progress(footage.recorded(), "preparing", "pair", len(footage.files) or None):
-        pair = footage.rectifier(recorded, interpolation=cv2.INTER_LANCZOS4 if raw else cv2.INTER_LINEAR)
+    for name, recorded in progress(footage.recorded(), "preparing", "pair", footage.count):
+        pair = footage.rig.rectify(recorded, interpolation=cv2.INTER_LANCZOS4 if raw else cv2.INTER_LINEAR)
         if pair.size.width < smallest.width or pair.size.height < smallest.height:
             raise DiffssrError(
                 f"{name} is {pair.size}, and a training patch takes {smallest}. Remove it, or give a smaller --patch."

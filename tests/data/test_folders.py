@@ -50,7 +50,7 @@ def test_every_convention_pairs_any_names(convention, names):
         folder = Path(scratch)
         touch(folder, *STRAYS, convention[1].format(lone), *(eye.format(name) for eye in convention for name in names))
         listing = find_pairs(folder)
-    assert {(pair.left, pair.right) for pair in listing.pairs} == {
+    assert {pair.files for pair in listing.pairs} == {
         tuple(folder / eye.format(n) for eye in convention) for n in names
     }
     assert len({pair.name for pair in listing.pairs}) == len(names)
@@ -83,7 +83,7 @@ def test_unclear_folders_are_refused(tmp_path, names, cause):
 def found(folder, *roots):
     listing = find_pairs(*(folder / root for root in roots or ["."]))
     assert not listing.unpaired
-    return [(pair.name, *(str(view.relative_to(folder)) for view in (pair.left, pair.right))) for pair in listing.pairs]
+    return [(pair.name, *(str(view.relative_to(folder)) for view in pair.files)) for pair in listing.pairs]
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,10 @@ import tifffile
 from PIL import Image
 
 from diffssr import DiffssrError
-from diffssr.data.images import read_picture, read_views
-from diffssr.data.layout import Layout
+from diffssr.data.images import read_stored
 from diffssr.evaluation.metrics import psnr
 from tests.support.making import load, save
-from tests.support.upscaling import BICUBIC, bicubic, upscaled, warnings_in
+from tests.support.upscaling import BICUBIC, bicubic, upscaled
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ def test_16_bits_match_their_8_bit_twin(pair, tmp_path, caplog, suffix, grey, di
     cv2.imwrite(str(wide), (twin if grey else twin[..., ::-1]).astype(np.uint16) * 257)
     left, right = upscaled(tmp_path, wide, save(tmp_path / "twin.png", twin))
     assert np.array_equal(left, right) and left.ndim == (2 if grey else 3)
-    assert [record.message.count("wide") for record in caplog.records if "16 bits" in record.message] == [1]
+    assert [record.message.count("wide.") for record in caplog.records if "16 bits" in record.message] == [1]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +103,7 @@ def test_a_stereo_photograph_is_read_as_it_says(cli, pair, tmp_path, name, segme
         assert psnr(np.stack(upscaled(tmp_path, path, **flags)), bicubic(pair)) > 45
     for command, *arguments, output, left in (
         ("upscale", path.parent, "--joined", "batch", "left/a.png"),
-        *([("stream", path, "frames", "left/000000.png")] if name != "a.jpg" else []),
+        ("stream", path, "frames", "left/000000.png"),
     ):
         assert cli(command, *arguments, "-o", tmp_path / output, *BICUBIC).code == 0
         assert psnr(load(tmp_path / output / left), bicubic(pair)[0]) > 45
@@ -129,27 +128,6 @@ def test_two_pages_are_two_eyes_and_a_thumbnail_is_none(cli, pair, tmp_path):
     cli("upscale", pages(*[pair.left] * 3), "-o", tmp_path / "out", *BICUBIC).refused("more than two pictures")
 
 
-@pytest.mark.parametrize(("bits", "words"), [(10, "nearly black"), (12, "nearly black"), (14, "dark"), (16, "to 8.")])
-def test_fewer_bits_in_a_16_bit_file_are_pointed_out(tmp_path, caplog, bits, words):
-    read_picture(save(tmp_path / "a.png", np.linspace(0, 2**bits - 1, 64).astype(np.uint16).reshape(8, 8)))
-    (warning,) = warnings_in(caplog)
-    assert words in warning and ("10 to 14 bits" in warning) == (bits < 16)
-
-
-def test_a_tiff_that_states_12_bits_is_scaled_by_them(tmp_path):
-    tags = [(256, 2), (257, 1), (258, 12), (262, 1), (273, 8), (279, 3)]
-    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags)
-    (tmp_path / "a.tif").write_bytes(b"II*\0\x0c\0\0\0\xff\xf8\x00\0\x06\0" + entries + bytes(4))
-    assert read_picture(tmp_path / "a.tif").rgb[0, :, 0].tolist() == [255, 128]
-
-
-@pytest.mark.parametrize("command", ["upscale", "stream"])
-def test_a_folder_of_16_bit_images_is_not_warned_of_file_by_file(cli, tmp_path, command):
-    for i in range(10):
-        save(tmp_path / f"in/{i // 2}_{'LR'[i % 2]}.png", np.full((8, 8), 1000 + 300 * i, np.uint16))
-    assert cli(command, tmp_path / "in", "-o", tmp_path / "out", *BICUBIC).err.count("nearly black") == 1
-
-
 def test_a_picture_of_another_format_is_named(cli, pair, tmp_path):
     save(tmp_path / "in/a.png", pair.left)
     (other := tmp_path / "in/b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
@@ -168,7 +146,7 @@ def test_a_damaged_file_of_two_pictures_is_read_or_refused_by_name(tmp_path, suf
         data[rng.integers(len(data), size=3)] = rng.integers(256, size=3)
         path.write_bytes(data)
         try:
-            read_views(path, Layout())
+            read_stored([path])
         except DiffssrError as error:
             refusals.append(str(error))
     assert refusals and all(path.name in refusal for refusal in refusals)

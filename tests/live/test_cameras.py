@@ -8,6 +8,7 @@ import pytest
 
 from diffssr import Capture, DiffssrError
 from diffssr.core.errors import redacted
+from diffssr.data.layout import flipped
 from diffssr.live import cameras, gstreamer
 
 
@@ -35,7 +36,7 @@ def test_a_missing_device_is_named_before_opencv_tries_it(cli, monkeypatch):
 
 
 def test_flips_are_nvvidconvs():
-    flips = ("".join(map(str, cameras.flipped(np.array([[1, 2], [3, 4]]), i).ravel())) for i in range(8))
+    flips = ("".join(map(str, flipped(np.array([[1, 2], [3, 4]]), i).ravel())) for i in range(8))
     assert " ".join(flips) == "1234 2413 4321 3142 2143 4231 3412 1324"
 
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from diffssr import Rectifier, StereoPair, open_stream, run_stream
+from diffssr import StereoPair, open_stream, run_stream
+from diffssr.data.eyes import Arrangement
+from diffssr.data.layout import Layout
 from diffssr.live import rigwatch
 from tests.support import making
 from tests.support.live import Copying, until
@@ -15,7 +17,7 @@ def watch(monkeypatch, caplog):
     caplog.set_level("INFO", "diffssr")
     for name in ("INTERVAL", "LONGEST", "SOON"):
         monkeypatch.setattr(rigwatch, name, 0.02)
-    watch = rigwatch.RigWatch(Rectifier(), swap=False)
+    watch = rigwatch.RigWatch((), Arrangement(Layout(), Layout(), halves=False))
     yield watch
     watch.finish()
 
