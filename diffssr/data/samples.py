@@ -24,6 +24,7 @@ from diffssr.rig.rig import Rig
 
 # Checks take every fifth pair of a set, from the first. INT8 calibration never sees those.
 CHECK_EVERY, MAX_CHECKED = 5, 5
+FLAT = 2  # levels of contrast, as a standard deviation
 MIN_PIXELS, MAX_CROPS = 60_000, 200
 TILE = Size(251, 149)  # primes, so that a reference's repeats never line up with a window or a strip
 
@@ -63,24 +64,36 @@ def trimmed(hr: StereoPair, name: str = "A pair", multiple: int = 4) -> StereoPa
     return hr.crop(0, 0, *(side // multiple * multiple for side in hr.size))
 
 
+def is_flat(pair: StereoPair) -> bool:
+    """Whether a view shows nothing but noise, as behind a lens cap or before the exposure has settled."""
+    return any(cv2.blur(view, (9, 9)).std() < FLAT for view in pair.greyed().views)
+
+
+def all_flat(footage: Footage) -> DiffssrError:
+    return DiffssrError(f"Every pair of {footage.path} has a blank view. Give footage of a scene with detail.")
+
+
 def checked_scenes(footage: Footage | None) -> list[StereoPair]:
-    """The scenes that a check uses: some of the footage, as recorded, or else the sample pair."""
+    return list(named_scenes(footage).values())
+
+
+def named_scenes(footage: Footage | None) -> dict[str, StereoPair]:
+    """The scenes that a check uses, by name: some of the footage, as recorded, or else the sample pair.
+
+    Flat frames are left out. Bicubic gets them exactly right, so one of them would outweigh all other scores.
+    """
     if footage is None:
-        return [sample_pair()]
-    return [pair for _, pair in islice(footage.recorded(lambda i: i % CHECK_EVERY == 0), MAX_CHECKED)]
+        return {"the sample pair": sample_pair()}
+    for every in (CHECK_EVERY, 1):  # in a short set, every fifth pair may be flat
+        pairs = footage.recorded(lambda i: i % every == 0)  # noqa: B023
+        if scenes := dict(islice(((name, pair) for name, pair in pairs if not is_flat(pair)), MAX_CHECKED)):
+            return scenes
+    raise all_flat(footage)
 
 
 def crops(pair: StereoPair, size: Size, pixels: int = MIN_PIXELS) -> Iterator[StereoPair]:
     """Seeded crops of `size`, the first from the centre, enough to hold about `pixels`."""
     return (fill(pair.crop(x, y, *size), size) for x, y in _corners(pair.size, size, pixels))
-
-
-def scored_crops(
-    hr: StereoPair, size: Size, scale: int, pixels: int = MIN_PIXELS
-) -> Iterator[tuple[StereoPair, StereoPair]]:
-    """(lr, hr), where the low-resolution pair has `size` and is shrunk by the protocol."""
-    for crop in crops(hr, Size(size.width * scale, size.height * scale), pixels * scale**2):
-        yield shrink(crop, scale), crop
 
 
 def samples(

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffssr.core.pair import Floats, Pixels, Size, StereoPair
+from diffssr.data.samples import is_flat
 
 # Lengths are in the camera's pixels.
 BLOCK, AGREEMENT = 5, 1  # the matcher's window, and how far the two views' disparities may differ
@@ -24,14 +25,9 @@ FEATURES, MIN_FEATURES = 500, 10
 TRACKING_WINDOW, ROUND_TRIP = 15, 0.5
 STILL = 0.25  # how far the features of a still camera move between two frames
 FAINT = 2  # levels of fine detail, as a root mean square
-FLAT = 2  # levels of contrast, as a standard deviation
+READS_TAGS = hasattr(getattr(cv2, "aruco", None), "ArucoDetector")  # from OpenCV 4.7
 
 Mask = NDArray[np.bool_]
-
-
-def is_flat(pair: StereoPair) -> bool:
-    """Whether a view shows nothing but noise, as behind a lens cap or before the exposure has settled."""
-    return any(cv2.blur(view, (9, 9)).std() < FLAT for view in _grey(pair))
 
 
 def consistency(pair: StereoPair, zoom: int) -> float:
@@ -106,7 +102,7 @@ def _motion(first: Any, second: Any, zoom: int, corners: Floats) -> Floats:
 
 
 def tags(pair: StereoPair) -> list[set[int]]:
-    """The numbers of the AprilTags (36h11) that OpenCV reads in each view. It needs OpenCV 4.7."""
+    """The numbers of the AprilTags (36h11) that OpenCV reads in each view."""
     family = cv2.aruco.getPredefinedDictionary(cv2.aruco.DICT_APRILTAG_36h11)
     parameters = cv2.aruco.DetectorParameters()
     parameters.cornerRefinementMethod = cv2.aruco.CORNER_REFINE_SUBPIX

@@ -9,8 +9,10 @@ from onnx import numpy_helper
 from diffssr import StereoPair, calibrate_onnx, export_onnx, load_runner, verify_artifact
 from diffssr.calibration import qdq, ranges, selection
 from diffssr.calibration.int8 import _share
+from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
-from diffssr.data.samples import Sample, checked_scenes, scored_crops
+from diffssr.data.resize import shrink
+from diffssr.data.samples import Sample, checked_scenes, crops
 from diffssr.graphs.lowering import lowered, unquantised
 from diffssr.graphs.structure import Structure, read_graph, write_graph
 from tests.support import making
@@ -90,7 +92,8 @@ def test_a_layer_that_costs_one_scene_stays_in_fp16(graph, others):
     layers = [
         layer for name, layer in qdq.layers(Structure(model)).items() if name.startswith("stages") and ".conv/" in name
     ][:3]
-    ((lr, hr),) = scored_crops(making.drawn_pair(0), spec.size, 2, 1)
+    (hr,) = crops(making.drawn_pair(0), Size(2 * spec.size.width, 2 * spec.size.height), 1)
+    lr = shrink(hr, 2)
     found = ranges.measure(model, [layer.input for layer in layers], [{"stereo": lr.stacked()}], "minmax")
     found[layers[1].input] /= 20
     hopeless = [Sample(lr, StereoPair(*np.zeros_like(hr.stacked())), {})]  # so far off that INT8 changes no score

@@ -4,6 +4,7 @@ import pytest
 
 from diffssr.core.pair import Size, StereoPair
 from diffssr.data.resize import resize_pair
+from diffssr.data.samples import is_flat
 from diffssr.evaluation import measures
 
 SIZE = Size(160, 96)
@@ -53,7 +54,7 @@ def test_flicker_is_measured_only_where_nothing_moves():
 
 def test_a_flat_frame_is_one_with_nothing_but_noise():
     dark = np.random.default_rng(0).normal(12, 5, (2, 96, 160)).clip(0, 255).astype(np.uint8)
-    assert measures.is_flat(StereoPair(*dark)) and not measures.is_flat(scene())
+    assert is_flat(StereoPair(*dark)) and not is_flat(scene())
 
 
 def test_faint_texture_counts_and_noise_does_not():
