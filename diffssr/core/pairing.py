@@ -24,7 +24,7 @@ class _Picture(Generic[Item]):
     item: Item
     ns: int
     arrived: int | None
-    epoch: int = 0  # how often its eye's clock has been set
+    epoch: int = 0  # how often its eye's clock has been set or restarted
     stuck: bool = False  # its stamp is zero, or that of its neighbour
 
 
@@ -49,7 +49,7 @@ class _Eye(Generic[Item]):
     def _judge(self, picture: _Picture[Item], last: _Picture[Item], wait: int) -> None:
         step = picture.ns - last.ns
         leapt = bool(self.steps) and step - wait > max(LEAP_NS, LEAP_FRAMES * median_low(self.steps))
-        picture.epoch = last.epoch + (step < 0 or leapt)
+        picture.epoch = last.epoch + (step < 0 or leapt or (last.stuck and step > 0))
         if step == 0:
             picture.stuck = last.stuck = True
         if wait > 0:

@@ -1,3 +1,6 @@
+from itertools import product
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -50,3 +53,42 @@ def test_an_outage_does_not_widen_the_default_skew():
     times = [i * 40 * MS + (i > 20) * 10**10 for i in range(23)]
     arriving(pairer := Pairer(), times, times)
     assert pairer.max_skew_ns == pytest.approx(20.4 * MS)
+
+
+STEP, START = 50 * MS, 1_700_000_000 * 10**9
+CLOCKS = {
+    "zero": lambda i, eye: 0,
+    "zero in one eye": lambda i, eye: eye * (START + i * STEP),
+    "frozen": lambda i, eye: START + min(i, 10) * STEP,
+    "frozen for a while": lambda i, eye: START + (10 if 10 < i < 20 else i) * STEP,
+    "whole seconds": lambda i, eye: START + i // 20 * 10**9,
+    "steps back": lambda i, eye: START + i * STEP - (i > 10) * 5 * 10**9,
+    "steps back three frames": lambda i, eye: START + (i - 3 * (i > 10)) * STEP,
+    "steps back in one eye first": lambda i, eye: START + (i - 3 * (i > 10 + 5 * eye)) * STEP,
+    "steps back in one eye only": lambda i, eye: START + (i - 2 * eye * (i > 10)) * STEP,
+    "leaps in one eye": lambda i, eye: START + i * STEP + eye * (i > 10) * 5 * 10**9,
+}
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+@pytest.mark.parametrize("live", [True, False])
+def test_the_eyes_stay_matched_when_stamps_fail_and_a_picture_is_lost(clock, live):
+    jitter = np.random.default_rng(0).integers(0, 5 * MS, (2, 40))
+    for lost in product((0, 1), (1, 9, 10, 11, 12, 15, 16, 19, 20, 21)):
+        eyes = [
+            [(i, CLOCKS[clock](i, eye), i * STEP + jitter[eye, i]) for i in range(40) if (eye, i) != lost]
+            for eye in (0, 1)
+        ]
+        pairer, pairs = Pairer(), []
+        if live:
+            for _, eye, picture in sorted((picture[2], eye, picture) for eye in (0, 1) for picture in eyes[eye]):
+                pairer.add(eye, *picture)
+                pairs += pairer.pairs()
+        else:
+            pairs = pairer.merge(*map(iter, eyes))
+        assert [(left[0], right[0]) for left, right in pairs] == [(i, i) for i in range(40) if i != lost[1]], lost
+
+
+def test_good_stamps_count_however_late_one_eye_arrives():
+    eyes = ([(i, START + i % 20 * STEP, i * STEP + eye * 130 * MS) for i in range(40)] for eye in (0, 1))
+    assert [(left[0], right[0]) for left, right in Pairer().merge(*map(iter, eyes))] == [(i, i) for i in range(40)]

@@ -4,7 +4,7 @@ import pytest
 
 from diffssr.core.errors import DiffssrError
 from diffssr.ros import pictures
-from diffssr.ros.serialising import deserialise, serialise
+from diffssr.ros.serialising import deserialise, serialise, serialise_image
 from tests.support.bags import Messages
 
 ROS = Messages()
@@ -76,3 +76,35 @@ def test_video_is_not_taken_for_a_picture():
     image.format, image.data = "h264", np.array([0, 0, 0, 1, 103], np.uint8)
     with pytest.raises(DiffssrError, match="'h264'"):
         read(image)
+
+
+@pytest.mark.parametrize("padding", [0, 8])
+@pytest.mark.parametrize("encoding", ["nv12", "nv21"])
+def test_planar_yuv_keeps_its_colours(encoding, padding):
+    planes = cv2.cvtColor(ORANGE, cv2.COLOR_RGB2YUV_I420).ravel()
+    chroma = [planes[256], planes[-1]][:: 1 if encoding == "nv12" else -1]
+    image = ROS.image(np.r_[planes[:256], np.tile(chroma, 64)].reshape(24, 16), 0, encoding, padding=padding)
+    image.height = 16
+    assert np.abs(read(image).astype(int) - ORANGE).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("form", "stored", "expected"),
+    [
+        ("png", GREY, GREY),
+        ("bayer_rggb8; png compressed mono8", GREY, GREY),
+        ("bayer_rggb8; png compressed bgr8", RGB, RGB),
+        ("yuv422; png compressed mono8", GREY, GREY),
+        ("mono8; png compressed bgr8", np.dstack([GREY] * 3), GREY),
+        ("bayer_rggb8; png compressed bayer_rggb8", GREY, cv2.cvtColor(GREY, cv2.COLOR_BayerBG2RGB)),
+    ],
+)
+def test_a_compressed_picture_is_decoded_by_what_it_holds(form, stored, expected):
+    assert np.array_equal(read(ROS.compressed(stored, 0, form)), expected)
+
+
+@pytest.mark.parametrize("view", [RGB, GREY, RGB[:, 1:4]])
+@pytest.mark.parametrize("frame", ["", "a", "odd"])
+def test_an_image_is_serialised_as_the_library_does_it(view, frame):
+    message = ROS.image(view, 5, "mono8" if view.ndim == 2 else "rgb8", frame)
+    assert serialise_image(message.header, view) == serialise(message)
