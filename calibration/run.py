@@ -13,7 +13,6 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
-from diffssr.formats.artifacts import Kind, kind_of
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.weights import original_weights
 from diffssr.rig.rectifier import RigFiles
@@ -45,10 +44,6 @@ def calibrate_onnx(
         topics: A bag's left and right image topics, if it has several.
         capture: How `data` is read: the layout of its views, and how its eyes pair.
     """
-    if kind_of(graph) is not Kind.GRAPH:
-        raise DiffssrError(
-            f"{graph} is not a graph that diffssr wrote. Run `diffssr export` first, or `diffssr deploy --int8`."
-        )
     footage = Footage(data, rig, capture=capture, topics=topics)
     refuse_overwrite(output, graph, *footage.paths())
     _, spec = source = read_graph(graph)

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from diffssr.core.runner import Runner
     from diffssr.data.capture import Capture
     from diffssr.data.images import read_pair
+    from diffssr.deploy.build import build_engine
     from diffssr.deploy.cost import inspect_graph
     from diffssr.deploy.run import deploy_bundle
     from diffssr.deploy.verify import verify_artifact
     from diffssr.diagnostics.bench import benchmark
     from diffssr.diagnostics.doctor import diagnose
     from diffssr.diagnostics.selftest import check_hardware
-    from diffssr.engines.build import build_engine
     from diffssr.evaluation.protocol import evaluate
     from diffssr.export.run import export_onnx
     from diffssr.formats.artifacts import Foreign
@@ -41,7 +41,7 @@ _MODULES = {
     "Runner": "core.runner",
     "StereoPair": "core.pair",
     "benchmark": "diagnostics.bench",
-    "build_engine": "engines.build",
+    "build_engine": "deploy.build",
     "calibrate_onnx": "calibration.run",
     "calibrate_rig": "live.run",
     "check_hardware": "diagnostics.selftest",

@@ -18,7 +18,6 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file, local_path, refuse_inside, refuse_overwrite, sha256
 from diffssr.core.pair import Pixels, Size, StereoPair
 from diffssr.core.progress import progress
-from diffssr.core.runner import Runner
 from diffssr.data import images
 from diffssr.data.capture import Capture
 from diffssr.data.folders import image_files, some
@@ -27,21 +26,23 @@ from diffssr.data.reader import ImageRecording, open_recording
 from diffssr.data.recording import Recording, Take, TimedPair
 from diffssr.data.resize import resize
 from diffssr.data.video import VIDEO_SUFFIXES
-from diffssr.formats.artifacts import Model
+from diffssr.formats.artifacts import Model, name_of
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.live.opening import source_of
 from diffssr.live.run import check_outputs, open_stream, run_stream
-from diffssr.model.weights import identity
 from diffssr.rig.camera_info import InfoFolder
 from diffssr.rig.framing import RoiLike
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
+from diffssr.runtime.framed import FramedRunner
 from diffssr.runtime.load import Backend, Order, load_runner
+from diffssr.runtime.models import resolve
 from diffssr.runtime.tiling import MAX_DISPARITY
 
 EYES = ("left", "right")
 # The notes in a batch's outputs: a hash of all that made the picture, and a hash of the run that it belongs to.
 STAMP, RUN = "diffssr", "diffssr run"
+MODEL = "diffssr model"  # the note in every PNG that names what made it
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Upscaled:
     pairs: int = 0
     skipped: int = 0  # already done by an earlier run
     failed: list[str] = field(default_factory=list)  # in a folder: why each bad or unpaired file was left out
+    model: str = ""
 
 
 def upscale_files(
@@ -126,7 +128,7 @@ def _upscale_stream(
     check_outputs(source, output, frames=None, keep_topics=keep_topics)
     with open_stream(source, model=model, **running) as stream:
         summary = run_stream(stream, output, keep_topics=keep_topics)
-    return Upscaled(summary.backend, summary.frames)
+    return Upscaled(summary.backend, summary.frames, model=name_of(model))
 
 
 def _upscale_pair(recording: ImageRecording, output: Path, model: Model, running: dict[str, Any]) -> Upscaled:
@@ -143,7 +145,7 @@ def _upscale_pair(recording: ImageRecording, output: Path, model: Model, running
             held.enter_context(claimed(output, "pair"))
         runner = held.enter_context(load_runner(model, **running))
         writer.write(runner, timed, targets)
-    return Upscaled(runner.backend, pairs=1)
+    return Upscaled(runner.backend, pairs=1, model=runner.model)
 
 
 def _upscale_folder(
@@ -162,7 +164,7 @@ def _upscale_folder(
     with claimed(output, f"{run}-of-{share.step}", share.start):
         _refuse_strangers(output, targets, run)
         with load_runner(model, **running) as runner:
-            result = Upscaled(runner.backend)
+            result = Upscaled(runner.backend, model=runner.model)
             result.failed += [f"{path} has no other view." for path in recording.listing.unpaired[share]]
             for take in progress(takes[share], "upscaling", "pair"):
                 batch.upscale(runner, take, result)
@@ -173,7 +175,7 @@ def _upscale_folder(
 def _settings(recording: Recording, model: Model, running: dict[str, Any]) -> str:
     """All that decides a batch's pixels, besides each pair's files and geometry."""
     graph = (running["variant"], running["strip"], running["max_disparity"])
-    settings = repr((identity(model), recording.capture.layout, *graph))
+    settings = repr((resolve(model).identity(), recording.capture.layout, *graph))
     # What is left at its default is left out, so that the stamps of earlier releases still match.
     framing = (running["rectify"], recording.rig.roi, recording.rig.resize, running["denoise"])
     settings += "" if framing == ("after", None, None, None) else repr(framing)
@@ -220,7 +222,7 @@ class _Batch:
         self._settings, self._run = settings, run
         self._writer = _PairWriter(recording.rig, output)
 
-    def upscale(self, runner: Runner, take: Take, result: Upscaled) -> None:
+    def upscale(self, runner: FramedRunner, take: Take, result: Upscaled) -> None:
         """A bad pair is noted in `result`. A failure of the model or the disk would only recur, so it is raised."""
         rig, targets = self._recording.rig, _targets(self._output, take.name)
         try:
@@ -255,8 +257,11 @@ class _PairWriter:
     def __init__(self, rig: Rig, info_folder: Path) -> None:
         self._rig, self._info = rig, InfoFolder(info_folder, rig.files)
 
-    def write(self, runner: Runner, timed: TimedPair, targets: list[Path], notes: dict[str, str] | None = None) -> None:
+    def write(
+        self, runner: FramedRunner, timed: TimedPair, targets: list[Path], notes: dict[str, str] | None = None
+    ) -> None:
         pair, layout = runner(timed.pair), timed.arrangement.layout
+        notes = {MODEL: Path(runner.model).name} | (notes or {})
         alphas = self._alphas(timed.views, pair.size)
         greys = [view.pixels.ndim == 2 for view in timed.views]
         views = pair.views if all(greys) else (pair.left, pair.right)

@@ -40,5 +40,10 @@ def command(
     )  # fmt: skip
     skipped = f" {result.skipped} were already done." if result.skipped else ""
     failures = (f"Left out: {reason}" for reason in result.failed)
-    emit(as_json, result, f"Wrote {result.pairs} pair(s) to {output} with {result.backend}.{skipped}", *failures)
+    emit(
+        as_json,
+        result,
+        f"Wrote {result.pairs} pair(s) to {output} with {result.model} on {result.backend}.{skipped}",
+        *failures,
+    )
     raise Exit(2 if result.failed else 0)

@@ -11,16 +11,15 @@ from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
-from diffssr.deploy.sizing import GraphMaker, exported_size
 from diffssr.engines import library
 from diffssr.engines.plan import compile_plan
-from diffssr.formats.artifacts import Kind, Model, kind_of, name_of, spec_of
-from diffssr.formats.bundle import read_bundle
+from diffssr.formats.artifacts import Model
 from diffssr.formats.graph import GraphSpec
 from diffssr.graphs import cost
 from diffssr.graphs.estimate import BOARDS, LIVE_BOARD, LIVE_MS, RANGE, kernels_ms, range_ms, with_range
 from diffssr.graphs.kernels import Kernel, expected_kernels
-from diffssr.graphs.structure import Structure, read_graph
+from diffssr.graphs.structure import Structure, read_graph, write_graph
+from diffssr.runtime.models import resolve
 
 STEP, LONGEST = 16, 2560  # of the longer side, among the sizes that `fps` chooses from: past any stereo camera's
 
@@ -64,19 +63,24 @@ def inspect_graph(
             board. A shipped model is compiled at each size that is tried; any other's estimate is scaled by area.
         strip: SSCAM's strip height, which the authors' files do not record.
     """
-    kind = kind_of(graph)
-    if kind in (Kind.BICUBIC, Kind.ENGINE):
-        raise DiffssrError(f"{graph} has no graph to compile. Give a network, an .onnx or a bundle.")
     if fps is not None and not 0 < fps < math.inf:
         raise DiffssrError(f"--fps {fps:g} is not a rate. Give pairs a second, such as 30.")
-    if kind is Kind.WEIGHTS:
-        return _of_network(GraphMaker(graph, strip), variant, size, fps)
-    path = Path(name_of(graph))
-    exported_size(path, size, strip)
-    if kind is Kind.GRAPH and variant not in ("fp16", spec.precision if (spec := spec_of(path)).fused else "unfused"):
-        raise DiffssrError(f"{path} is one graph, and not the {variant} one. Leave out --precision.")
-    found = _of_file(read_bundle(path).graph_path(variant) if kind is Kind.BUNDLE else path)
-    return _scaled(found, fps) if fps else found
+    model = resolve(graph, strip)
+    form = model.form(size)
+    chosen = None if variant == "fp16" else variant  # a bare graph of another precision has only that one
+
+    @cache
+    def at(size: Size) -> Cost:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_graph(path := Path(scratch, f"{variant}.onnx"), *model.graph(form._replace(size=size), chosen))
+            return _of_file(path)
+
+    found = at(form.size)
+    if fps is None:
+        return found
+    if not model.is_prebuilt or found.precision == "int8":  # an export of a large network takes minutes
+        return _scaled(found, fps)
+    return replace(found, largest_size=_largest(form.size, fps, lambda other, board: at(other).estimate_ms[board]))
 
 
 def live_advice(cost: Cost) -> str | None:
@@ -91,23 +95,6 @@ def live_advice(cost: Cost) -> str | None:
         f"Too heavy to run live at this size: {found}. It serves for stills and footage. For a live feed, take a "
         "lighter model or a smaller --size."
     )
-
-
-def _of_network(maker: GraphMaker, variant: str, asked: str | tuple[int, int] | None, fps: float | None) -> Cost:
-    if variant not in ("fp16", "unfused"):
-        raise DiffssrError(f"Only a bundle has an {variant} graph. Make one with `diffssr deploy`.")
-
-    @cache
-    def at(size: Size) -> Cost:
-        with tempfile.TemporaryDirectory() as scratch:
-            return _of_file(maker.write(Path(scratch, f"{variant}.onnx"), size, fused=variant == "fp16"))
-
-    found = at(size := maker.size(asked))
-    if fps is None:
-        return found
-    if not maker.prebuilt:  # each size would take an export, of minutes for a large network
-        return _scaled(found, fps)
-    return replace(found, largest_size=_largest(size, fps, lambda other, board: at(other).estimate_ms[board]))
 
 
 def _scaled(found: Cost, fps: float) -> Cost:

@@ -31,7 +31,7 @@ from diffssr.graphs.structure import write_graph
 from diffssr.model.weights import in_pytorch, open_weights
 from diffssr.rig.grids import Patch, raw_geometry, work_size
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
-from diffssr.runtime.denoise import check_denoise, level_to_bake
+from diffssr.runtime.denoise import check_denoise, served_level
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def deploy_bundle(
         sm: Also compile an engine for a desktop GPU of this compute capability, such as 86.
         unfused: Add the fallback graph. By default the compact networks get it.
         roi: Make the graphs just large enough for this part of the rectified views, `"X,Y,W,H"` or a tuple.
-        denoise: The noise that a camera model removes, as a sigma in levels. By default that of `data`, or else 2.
+        denoise: The noise that a camera model removes, as a sigma in levels. By default it is measured as it runs.
         topics: A bag's left and right image topics, if it has several.
         capture: How `data` is read: the layout of its views, and how its eyes pair.
         triton: A folder in which to write a Triton model repository as well.
@@ -102,11 +102,10 @@ def deploy_bundle(
     weights = open_weights(model, "deploy", strip)
     network = weights.network
     check_denoise(denoise, takes_noise=network.takes_noise)
-    level = level_to_bake(denoise, footage) if network.takes_noise else None
     with atomic_folder(output) as folder:
         _refuse_foreign(output)  # what is there now is what will be replaced
         log.info("Exporting %s at %s.", weights.origin.model, size)
-        fp16 = exported(weights, size, grids=rectifier.has_rig, denoise=level)
+        fp16 = exported(weights, size, grids=rectifier.has_rig, denoise=denoise, noise_input=denoise is None)
         made, selection = {"fp16": fp16}, None
         if unfused or (unfused is None and network.light):
             made["unfused"] = finished(*fp16, fused=False)
@@ -143,7 +142,8 @@ def deploy_bundle(
         write_report(bundle, cases, checks, costs, latencies, selection, warnings, **about)
     if triton:
         grids = Patch.of(*served, size).grids(bundle.spec.scale)._asdict() if served and bundle.spec.grids else None
-        warnings.append(write_repository(output, triton, grids))
+        level = served_level(footage) if bundle.spec.noise_input else 0
+        warnings.append(write_repository(output, triton, grids, level))
     return Deployment(output, checks, costs, selection, warnings)
 
 

@@ -14,6 +14,9 @@ from diffssr.core.files import PathLike, atomic_folder
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.graph import INPUT, OUTPUT, GraphSpec
 from diffssr.formats.inputs import Inputs
+from diffssr.graphs.adapting import with_noise_level
+from diffssr.graphs.structure import read_graph, write_graph
+from diffssr.runtime.denoise import DEFAULT_SIGMA
 
 BACKENDS = ("onnxruntime", "tensorrt")
 CONFIG, MARK = "config.pbtxt", "# Written by `diffssr deploy --triton`, which replaces this folder.\n"
@@ -37,20 +40,27 @@ def check_repository(folder: PathLike, bundle: PathLike) -> None:
             )
 
 
-def write_repository(bundle: PathLike, folder: PathLike, inputs: Inputs | None = None) -> str:
+def write_repository(
+    bundle: PathLike, folder: PathLike, inputs: Inputs | None = None, denoise: float = DEFAULT_SIGMA
+) -> str:
     """Write a model for each backend, and return what is left for the user to do.
 
     An engine runs only on the GPU and the TensorRT that built it, so the server's is built there.
 
     Args:
-        bundle: Whose FP16 graph is served, byte for byte as it was checked.
+        bundle: Whose FP16 graph is served.
         folder: The repository.
         inputs: What clients are to send beside the pair, such as a rig's grids. By default values that change nothing.
+        denoise: The noise level to fix in a graph that takes one, since no client would measure it.
     """
     check_repository(folder, bundle)
     found = read_bundle(bundle)
     graph, spec = found.graph_path("fp16"), found.graphs["fp16"]
     spec.refuse_untrained()
+    baked, source = None, Path(bundle)
+    if spec.noise_input:
+        baked, spec = with_noise_level(*read_graph(graph), denoise)
+        source = _model_folder(Path(folder), "onnxruntime") / "1" / "model.onnx"
     values = {name: (inputs or {}).get(name, default) for name, default in spec.default_inputs().items()}
     for backend in BACKENDS:
         model = _model_folder(Path(folder), backend)
@@ -59,10 +69,12 @@ def write_repository(bundle: PathLike, folder: PathLike, inputs: Inputs | None =
             (draft / CONFIG).write_text(_config(model.name, backend, spec))
             for name, value in values.items():
                 np.save(draft / f"{name}.npy", value)
-            if backend == "onnxruntime":
+            if backend == "onnxruntime" and baked:
+                write_graph(draft / "1" / "model.onnx", baked, spec)
+            elif backend == "onnxruntime":
                 shutil.copyfile(graph, draft / "1" / "model.onnx")
     plan = _model_folder(Path(folder), "tensorrt") / "1" / "model.plan"
-    build = shlex.join(["diffssr", "build", os.fspath(bundle), "-o", str(plan)])
+    build = shlex.join(["diffssr", "build", str(source), "-o", str(plan)])
     return f"Triton's TensorRT model needs an engine. With the server's GPU and TensorRT, run `{build}`."
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.files import PathLike
@@ -14,17 +14,19 @@ from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
 from diffssr.data.samples import Sample, checked_scenes, samples
 from diffssr.engines import cache, library
-from diffssr.engines.check import check_engine, reference_of
+from diffssr.engines.check import check_engine
 from diffssr.engines.runner import read_engine
 from diffssr.evaluation.parity import Case, Parity, against_reference, compare
-from diffssr.formats.artifacts import Kind, Model, is_foreign, kind_of, spec_of
-from diffssr.formats.bundle import Bundle, read_bundle
+from diffssr.formats.artifacts import Model
+from diffssr.formats.bundle import Bundle
 from diffssr.formats.graph import GraphSpec
 from diffssr.graphs.contract import GraphRunner
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import read_graph
 from diffssr.model.weights import in_pytorch, open_like, original_weights
 from diffssr.rig.rectifier import Rectifier, RigFiles
+from diffssr.runtime.models import resolve
+from diffssr.runtime.resolved import ResolvedModel
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
@@ -70,45 +72,50 @@ def verify_artifact(
         topics: A bag's left and right image topics, if it has several.
         capture: How `data` is read: the layout of its views, and how its eyes pair.
     """
-    kind, path = kind_of(artifact), Path(artifact)
-    if is_foreign(artifact) and path.suffix.lower() == ".onnx":
-        raise DiffssrError(f"{artifact} was not made by diffssr. Run `diffssr export` on it, and verify the result.")
-    if kind not in (Kind.GRAPH, Kind.ENGINE, Kind.BUNDLE):
+    found, path = resolve(artifact), Path(artifact)
+    if (spec := found.spec) is None:
         raise DiffssrError(
-            f"{artifact} is not an .onnx, an .engine or a bundle. Verify what `diffssr export` or `diffssr deploy` "
-            "makes of it. Weights to compare with go in --against."
+            f"{artifact} was not made by `diffssr export`, `build` or `deploy`. Verify what they make of it. "
+            "Weights to compare with go in --against."
         )
-    bundle = read_bundle(path) if kind is Kind.BUNDLE else None
-    spec = spec_of(path)
     if data is None and Rectifier.of(rig).has_rig:
         raise DiffssrError("--rig describes the frames of --data, and there are none. Give both, or neither.")
     footage = footage_of(data, rig, capture, topics)
-    if kind is Kind.ENGINE and (cause := library.why_no_engine()):
+    if not found.has_graphs and (cause := library.why_no_engine()):
         return Verdict([not_run(path, cause)])
     weights = _weights(spec, against, strip)
-    if bundle and weights is None and footage is None:
-        log.info("Without the weights and PyTorch, the bundle is compared with its stored outputs.")
-        return Verdict(verify_bundle(bundle, None))
-    if kind is Kind.ENGINE and weights is None and footage is None and (reference := reference_of(path)):
-        log.info("Without the weights and PyTorch, the engine is compared with its stored output.")
-        return Verdict([check_engine(path, reference)])
+    if weights is None and footage is None and (checks := _against_stored(found, path)):
+        log.info("Without the weights and PyTorch, it was compared with its stored output.")
+        return Verdict(checks)
     if weights is None:
-        with needs_host("Comparing with PyTorch"):
-            import diffssr.model.checkpoint  # noqa: F401
-        if spec.origin.convention:
-            raise DiffssrError(
-                f"{artifact} was made from {spec.origin.model}, which is run only when you name it. "
-                "Give it as --against, as FILE.py:NAME or an .onnx."
-            )
-        raise DiffssrError(f"{spec.origin.model}, from which {artifact} was made, is gone or changed. Give --against.")
+        _refuse_missing_weights(path, spec)
     cases = pytorch_cases(weights, spec, footage)
     own = weights.origin.fingerprint == spec.origin.fingerprint and strip is None
-    if bundle:
-        return Verdict(verify_bundle(bundle, cases, own=own))
-    if kind is Kind.ENGINE:
-        return Verdict([check_engine(path, reference_of(path) if own else None, cases, record=own)])
+    if found.bundle:
+        return Verdict(verify_bundle(found.bundle, cases, own=own))
+    if not found.has_graphs:
+        return Verdict([check_engine(path, found.reference() if own else None, cases, record=own)])
     with open_graph(path) as runner:
         return Verdict([compare(path.name, runner, cases)])
+
+
+def _against_stored(found: ResolvedModel, path: Path) -> list[Parity]:
+    """A bare graph stores no output, and so gets no check."""
+    if found.bundle:
+        return verify_bundle(found.bundle, None)
+    reference = None if found.has_graphs else found.reference()
+    return [check_engine(path, reference)] if reference else []
+
+
+def _refuse_missing_weights(artifact: Path, spec: GraphSpec) -> NoReturn:
+    with needs_host("Comparing with PyTorch"):
+        import diffssr.model.checkpoint  # noqa: F401
+    if spec.origin.convention:
+        raise DiffssrError(
+            f"{artifact} was made from {spec.origin.model}, which is run only when you name it. "
+            "Give it as --against, as FILE.py:NAME or an .onnx."
+        )
+    raise DiffssrError(f"{spec.origin.model}, from which {artifact} was made, is gone or changed. Give --against.")
 
 
 def footage_of(

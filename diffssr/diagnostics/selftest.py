@@ -19,20 +19,22 @@ from diffssr.core.files import PathLike, atomic_write, refuse_overwrite
 from diffssr.core.pair import Size, fill
 from diffssr.data.footage import Footage
 from diffssr.data.samples import sample_pair
-from diffssr.deploy.sizing import DEFAULT_SIZE, GraphMaker, exported_size
+from diffssr.deploy.build import build_engine
 from diffssr.deploy.verify import verify_artifact
 from diffssr.diagnostics.bench import benchmark
 from diffssr.diagnostics.doctor import describe
 from diffssr.engines import cuda, library, polygraphy_job
-from diffssr.engines.build import build_engine
 from diffssr.engines.check import check_engine, reference_of
 from diffssr.engines.runner import TensorRtRunner
 from diffssr.formats import shipped
-from diffssr.formats.artifacts import Kind, Model, is_foreign, kind_of, name_of, path_of, spec_of
-from diffssr.formats.bundle import read_bundle
+from diffssr.formats.artifacts import Model, is_foreign, path_of
 from diffssr.formats.engine import Memory
 from diffssr.formats.graph import INPUT
+from diffssr.graphs.structure import write_graph
 from diffssr.model.weights import has_host, original_weights
+from diffssr.runtime.models import resolve
+from diffssr.runtime.opened import Form
+from diffssr.runtime.resolved import DEFAULT_SIZE, ResolvedModel
 
 log = logging.getLogger(__name__)
 
@@ -65,16 +67,16 @@ def check_hardware(
         data: A folder of pairs, a video or a bag, to calibrate INT8 and to check on.
         seconds: The most time that one measurement takes.
     """
-    kind, size, steps = kind_of(model), Size.of(size), list[Step]()
-    if kind not in (Kind.WEIGHTS, Kind.BUNDLE):
+    found, steps = resolve(model), list[Step]()
+    if found.is_bare or not found.has_graphs:
         raise DiffssrError(f"{model} is not a network or a bundle. `diffssr verify` and `diffssr bench` take it.")
     refuse_overwrite(output, path_of(model), data)
     if data is not None:
         Footage(data)  # a mistake shows now, and not as a skipped step after minutes of builds
-    bundle, has_gpu = Path(name_of(model)) if kind is Kind.BUNDLE else None, library.why_no_engine() is None
-    maker, asked = GraphMaker(model), None if size == DEFAULT_SIZE else size
-    size = exported_size(bundle, asked) if bundle else maker.size(asked)
-    if bundle and data is not None and original_weights(spec_of(bundle).origin) is None:
+    bundle = found.bundle.folder if found.bundle else None
+    has_gpu = library.why_no_engine() is None
+    size = found.form(None if Size.of(size) == DEFAULT_SIZE else size).size
+    if found.spec and data is not None and original_weights(found.spec.origin) is None:
         log.warning("--data needs PyTorch and the weights, so the bundle's stored outputs serve instead.")
         data = None
 
@@ -91,7 +93,7 @@ def check_hardware(
             skipped = lacking and (not (needs and has_gpu) or isinstance(error, polygraphy_job.NoRuntimeError))
             steps.append(Step(name, "skipped" if skipped else "failed", str(error) or repr(error)))
 
-    make = partial(_copy, bundle) if bundle else partial(_graph, maker, size, data)
+    make = partial(_copy, found) if bundle else partial(_graph, found, size, data)
     with atomic_write(output) as draft, tempfile.TemporaryDirectory() as scratch:
         for name in GRAPHS[:-1] if bundle else GRAPHS:
             graph, engine = Path(scratch, f"{name}.onnx"), Path(scratch, f"{name}.engine")
@@ -112,14 +114,20 @@ def check_hardware(
     return steps
 
 
-def _copy(bundle: Path, graph: Path) -> str:
-    graph.write_bytes(read_bundle(bundle).graph_path(graph.stem).read_bytes())
+def _copy(model: ResolvedModel, graph: Path) -> str:
+    graph.write_bytes(model.graph_file(graph.stem).read_bytes())
     return "from the bundle"
 
 
-def _graph(maker: GraphMaker, size: Size, data: PathLike | None, graph: Path) -> str:
+def _graph(model: ResolvedModel, size: Size, data: PathLike | None, graph: Path) -> str:
+    if graph.stem == "fp32":
+        weights = model.weights()
+        from diffssr.export.run import exported
+
+        write_graph(graph, *exported(weights, size, "fp32"))
+        return f"made at {size}"
     if graph.stem != "int8":
-        maker.write(graph, size, "fp32" if graph.stem == "fp32" else "fp16", grids=graph.stem == "rig")
+        write_graph(graph, *model.graph(Form(size, grids=graph.stem == "rig")))
         return f"made at {size}"
     if data is None:
         raise DiffssrError("INT8 needs pictures to calibrate on. Give --data.")

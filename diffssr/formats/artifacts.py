@@ -1,20 +1,17 @@
-"""What kind of thing a model argument names."""
+"""What a model argument can be, and how a network of the user's own is called."""
 
 from __future__ import annotations
 
 import os
 import re
 from dataclasses import KW_ONLY, dataclass
-from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file
 from diffssr.formats import shipped
-from diffssr.formats.bundle import read_bundle
-from diffssr.formats.engine import EngineInfo
-from diffssr.formats.graph import MAX_SCALE, METADATA_KEY, GraphSpec, read_graph_spec
+from diffssr.formats.graph import MAX_SCALE, METADATA_KEY, read_graph_spec
 
 if TYPE_CHECKING:
     from torch import nn
@@ -55,7 +52,7 @@ class Foreign:
             if value not in allowed:
                 raise DiffssrError(f"--net-{flag} cannot be {value}. Give {wording}.")
         if isinstance(self.model, Foreign) or not is_foreign(self.model):
-            kind_of(self.model)  # a mistyped path has a better message
+            refuse_unknown(self.model)  # a mistyped path has a better message
             raise DiffssrError(
                 f"diffssr knows how to call {self.model}. Leave out --net-layout and its like, "
                 "which are for FILE.py:NAME and for an .onnx from elsewhere."
@@ -69,17 +66,6 @@ class Foreign:
 Model: TypeAlias = "PathLike | nn.Module | Foreign"
 
 
-class Kind(Enum):
-    BICUBIC = auto()
-    WEIGHTS = auto()  # anything that opens as a PyTorch network
-    GRAPH = auto()
-    ENGINE = auto()
-    BUNDLE = auto()
-
-
-SUFFIXES = {".onnx": Kind.GRAPH, ".engine": Kind.ENGINE, ".plan": Kind.ENGINE, ".trt": Kind.ENGINE}
-
-
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 
 
@@ -90,22 +76,6 @@ def refuse_unknown(model: Model) -> None:
         raise DiffssrError(
             f"{name} is neither a file nor a shipped model. Check the path, or give one of {', '.join(names)}."
         )
-
-
-def kind_of(model: Model) -> Kind:
-    if is_foreign(model):
-        return Kind.WEIGHTS
-    name = str(model)
-    if isinstance(model, str) and name in shipped.BICUBIC:
-        return Kind.BICUBIC
-    if isinstance(model, str) and name in shipped.checkpoints():
-        return Kind.WEIGHTS
-    if Path(name).is_dir():
-        return Kind.BUNDLE
-    if not Path(name).exists() and not re.fullmatch(r"paper-x[24]", name):
-        names = ", ".join([*shipped.checkpoints(), *shipped.BICUBIC])
-        raise DiffssrError(f"{name} is neither a file nor a shipped model. Check the path, or give one of {names}.")
-    return SUFFIXES.get(Path(name).suffix.lower(), Kind.WEIGHTS)
 
 
 def is_foreign(model: Model) -> bool:
@@ -155,11 +125,3 @@ def _is_others(graph: Path) -> bool:
             p.key != METADATA_KEY for p in model.metadata_props
         )
     return False
-
-
-def spec_of(artifact: PathLike) -> GraphSpec:
-    """Of a graph, an engine or a bundle."""
-    kind = kind_of(artifact)
-    if kind is Kind.BUNDLE:
-        return read_bundle(artifact).spec
-    return EngineInfo.load(Path(artifact)).graph if kind is Kind.ENGINE else read_graph_spec(artifact)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 WEIGHTS = Path(__file__).parents[1] / "weights"
 BICUBIC = {"bicubic-x2": 2, "bicubic-x4": 4}
-DEFAULT_MODEL, CAMERA_MODEL = "rt-x2", "cam-x2"
+DEFAULT_MODEL = "cam-x2"
 
 
 def checkpoints() -> dict[str, Path]:

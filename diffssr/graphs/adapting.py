@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from diffssr.formats.graph import INPUT, GraphSpec
-from diffssr.formats.inputs import NOISE, OUTPUT_GRID
+from diffssr.formats.inputs import NOISE, OUTPUT_GRID, noise_input
 
 LUMA = (0.299, 0.587, 0.114)  # as OpenCV weighs red, green and blue
 FLOAT = ir.DataType.FLOAT
@@ -40,6 +40,16 @@ def adapted(model: onnx.ModelProto, spec: GraphSpec, *, grids: bool, grey: bool)
         _take_luma(graph)
     graph.outputs[0].shape = ir.Shape(wanted.shape(spec.scale))
     return ir.to_proto(edited), wanted
+
+
+def with_noise_level(model: onnx.ModelProto, spec: GraphSpec, level: float) -> tuple[onnx.ModelProto, GraphSpec]:
+    """For a graph that takes the noise level, a copy in which it is a constant."""
+    edited = ir.from_proto(model)
+    noise = next(value for value in edited.graph.inputs if value.name == NOISE)
+    edited.graph.inputs.remove(noise)
+    noise.const_value = ir.tensor(noise_input(level)[NOISE], name=NOISE)
+    edited.graph.register_initializer(noise)
+    return ir.to_proto(edited), replace(spec, noise_input=False, denoise=level)
 
 
 def skip_sampling(graph: ir.Graph) -> None:

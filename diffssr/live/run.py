@@ -15,8 +15,8 @@ from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.core.pair import Size
 from diffssr.core.progress import progress
 from diffssr.core.runner import Runner
-from diffssr.formats.artifacts import Kind, Model, kind_of, name_of, spec_of
-from diffssr.formats.shipped import CAMERA_MODEL, DEFAULT_MODEL
+from diffssr.formats.artifacts import Model, name_of
+from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.live.frame import Frame
 from diffssr.live.opening import open_source
 from diffssr.live.preview import Preview
@@ -32,6 +32,7 @@ from diffssr.rig.grids import raw_geometry, work_size
 from diffssr.rig.rectifier import Rectifier, RigFiles, RoiLike, SizeLike
 from diffssr.runtime.framed import FramedRunner, wrap
 from diffssr.runtime.load import Backend, Order, load_runner
+from diffssr.runtime.models import resolve
 from diffssr.runtime.tiling import MAX_DISPARITY
 
 log = logging.getLogger(__name__)
@@ -118,8 +119,8 @@ def open_stream(
         frames = open_source(
             source, right, capture or Capture(), live=live, raw=raw, topics=topics, rig=asked, baseline_mm=baseline_mm
         )
-        chosen = cast(Model, (CAMERA_MODEL if frames.live else DEFAULT_MODEL) if model is None else model)
-        stored = not given and kind_of(chosen) in (Kind.GRAPH, Kind.ENGINE, Kind.BUNDLE)
+        chosen = cast(Model, DEFAULT_MODEL if model is None else model)
+        stored = None if given else resolve(chosen).spec
         if tile and not (stored and frames.live):
             log.warning("--tile changes nothing here: it is for a live source with a stored bundle, graph or engine.")
         stream = failing.enter_context(Stream(frames, None if raw else name_of(chosen)))
@@ -131,7 +132,7 @@ def open_stream(
         rectifier = frames.rig.framed(asked.roi, asked.resize) if frames.rig and not raw else asked
         rectifier = Rectifier.of(rectifier, baseline_mm=baseline_mm)
         if stored and frames.live and not tile:
-            _check_fit(chosen, rectifier, first.pair.size, rectify)
+            _check_fit(chosen, stored.size, rectifier, first.pair.size, rectify)
 
         def open_runner() -> FramedRunner:
             if given:
@@ -153,9 +154,9 @@ def _combined(asked: Rectifier, other: Rectifier) -> Rectifier:
     return (asked if asked.has_rig else other).framed(asked.roi or other.roi, asked.resize or other.resize)
 
 
-def _check_fit(model: Model, rectifier: Rectifier, raw: Size, order: Order) -> None:
+def _check_fit(model: Model, fixed: Size, rectifier: Rectifier, raw: Size, order: Order) -> None:
     """Before an engine is built: tiles would cost a camera its rate with no word."""
-    fixed, size = spec_of(cast(PathLike, model)).size, rectifier.size_for(raw)
+    size = rectifier.size_for(raw)
     geometry = raw_geometry(rectifier, raw) if order == "after" else None
     work = work_size(*geometry) if geometry else size  # a lens may spread the views over more raw pixels
     remedy = f"Give a shipped model, which takes any size, or a bundle from `diffssr deploy --size {work}`."

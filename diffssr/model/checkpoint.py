@@ -121,7 +121,9 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
             names = file.keys()
             return {name: file.get_tensor(name) for name in names}, (file.metadata() or {}).get("diffssr", "")
     except (safetensors.SafetensorError, OSError) as error:
-        raise DiffssrError(f"{path} is cut short or is not a safetensors file ({error}). Copy it again.") from error
+        raise DiffssrError(
+            f"{path} is cut short or is not a safetensors file ({error}). Copy it again, or give a checkpoint."
+        ) from error
 
 
 def _read_pickle(path: Path) -> tuple[dict[str, Tensor], str]:

@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from diffssr.core.errors import DiffssrError, needs_host
-from diffssr.core.files import sha256
-from diffssr.formats import shipped
-from diffssr.formats.artifacts import Foreign, Kind, Model, is_foreign, kind_of, name_of
-from diffssr.formats.bundle import read_bundle
+from diffssr.formats.artifacts import Foreign, Model, is_foreign, name_of
 from diffssr.formats.graph import GraphSpec, Origin
 from diffssr.formats.inputs import noise_input
 
@@ -24,11 +21,7 @@ def has_host() -> bool:
 
 
 def open_weights(model: Model, job: str, strip: int | None = None) -> Checkpoint:
-    """Anything of `Kind.WEIGHTS`, ready for inference. FILE.py:NAME is run: call this only on what the user named."""
-    if kind_of(model) is not Kind.WEIGHTS:
-        raise DiffssrError(
-            f"{job} needs a network's weights, and {model} is none. Give a shipped name, a checkpoint or FILE.py:NAME."
-        )
+    """A shipped name, a checkpoint or a foreign network. FILE.py:NAME is run: call this only on what the user named."""
     with needs_host(job):
         from diffssr.model import checkpoint, foreign
     if not is_foreign(model):
@@ -78,13 +71,3 @@ def original_weights(origin: Origin) -> Checkpoint | None:
     except DiffssrError:
         return None
     return weights if weights.origin.fingerprint == origin.fingerprint else None
-
-
-def identity(model: Model) -> str:
-    """Changes whenever the model does."""
-    kind, name = kind_of(model), name_of(model)
-    if is_foreign(model):
-        return open_weights(model, f"Running {name}").origin.fingerprint
-    if kind is Kind.BICUBIC or not (path := shipped.checkpoints().get(name, Path(name))).exists():
-        return name
-    return repr(read_bundle(path).hashes) if kind is Kind.BUNDLE else sha256(path)

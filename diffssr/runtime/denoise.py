@@ -27,13 +27,11 @@ def check_denoise(level: float | None, *, takes_noise: bool, baked: float | None
         raise DiffssrError(f"--denoise {level:g} is not a noise level. Give a sigma from 0 to {MAX_SIGMA} levels.")
 
 
-def level_to_bake(given: float | None, footage: Footage | None) -> float:
-    """For a graph that keeps its single input, and so cannot be told later."""
-    if given is not None:
-        return given
+def served_level(footage: Footage | None) -> float:
+    """For a graph that Triton serves, where nothing measures the noise."""
     if footage is None:
-        log.info("Baking in a noise level of %g. Give --denoise, or --data to measure your camera's.", DEFAULT_SIGMA)
+        log.info("Triton will remove noise of %g levels. --denoise sets it, and --data measures it.", DEFAULT_SIGMA)
         return DEFAULT_SIGMA
     level = round(median(noise.estimate(pair) for _, pair in islice(footage.recorded(), MEASURED_PAIRS)), 1)
-    log.info("Baking in a noise level of %g, measured on %s. --denoise sets another.", level, footage.path)
+    log.info("Triton will remove noise of %g levels, as measured on %s. --denoise sets another.", level, footage.path)
     return level

@@ -153,6 +153,8 @@ class CheckpointFile(TracedNetwork):
 class ShippedNetwork(CheckpointFile):
     """Its graphs are pinned from a prebuilt one, with no PyTorch."""
 
+    is_prebuilt = True
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._prebuilt = shipped.WEIGHTS / f"{name}.onnx"

@@ -17,6 +17,7 @@ from diffssr.engines import cache, library
 from diffssr.engines.runner import TensorRtRunner
 from diffssr.formats.bundle import Bundle
 from diffssr.formats.graph import GraphSpec
+from diffssr.formats.reference import Reference
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.rig.framing import SizeLike
 from diffssr.runtime.opened import Form, OpenModel
@@ -35,7 +36,9 @@ class ResolvedModel(ABC):
     name: str
     spec: GraphSpec | None = None  # of a stored graph, which has one size. None if any size can be made
     variants: tuple[str, ...] = ()  # its graphs, in the order that a device tries them
+    bundle: Bundle | None = None
     has_graphs = True
+    is_prebuilt = False  # a graph of any size takes a moment, and not an export
     is_bare = False  # it is one exported file, with no fallback and no weights to compare
 
     @abstractmethod
@@ -57,6 +60,17 @@ class ResolvedModel(ABC):
     def graph(self, form: Form, variant: str | None = None) -> Exported:
         """A static graph. By default it is the fused FP16 one, or the only one."""
         raise DiffssrError(f"{self.name} has no graph. Give a network, an .onnx or a bundle.")
+
+    def graph_file(self, variant: str | None = None) -> Path:
+        """The file of a stored graph."""
+        raise DiffssrError(
+            f"{self.name} is neither a bundle nor a graph that diffssr wrote. "
+            "Give the result of `diffssr export` or `diffssr deploy`."
+        )
+
+    def reference(self) -> Reference | None:
+        """What a stored model's engine must give, found without PyTorch."""
+        return None
 
     def engine(self, form: Form, variant: str | None = None) -> Path:
         """An engine for this machine that has passed its check. By default it is the fastest that does."""

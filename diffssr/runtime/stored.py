@@ -11,8 +11,8 @@ from diffssr.core.files import sha256
 from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
 from diffssr.engines import cache, check
-from diffssr.evaluation.reference import computed_by
-from diffssr.formats.bundle import read_bundle
+from diffssr.evaluation.reference import computed_by, make_reference
+from diffssr.formats.bundle import Bundle, read_bundle
 from diffssr.formats.engine import EngineInfo
 from diffssr.formats.graph import GraphSpec, read_graph_spec
 from diffssr.formats.reference import Reference
@@ -72,9 +72,6 @@ class StoredGraphs(StoredModel):
     """A grey camera, or a rig for which it has no grids, gets a changed copy of a graph and an engine of that."""
 
     @abstractmethod
-    def _own_graph(self, variant: str | None) -> Exported: ...
-
-    @abstractmethod
     def _own_engine(self, variant: str | None) -> Path: ...
 
     def graph(self, form: Form, variant: str | None = None) -> Exported:
@@ -84,6 +81,12 @@ class StoredGraphs(StoredModel):
         if variant in (None, *self.variants) and (form == self.form(None) or self.spec.io != "uint8"):
             return self._own_engine(variant)
         return self._best_engine(lambda name: cached.graph_bundle(self.graph(form, name)), variant)
+
+    def _own_graph(self, variant: str | None) -> Exported:
+        """A fused FP16 graph can become the fallback, if there is none."""
+        if variant == "unfused" and variant not in self.variants:
+            return finished(*read_graph(self.graph_file("fp16")), fused=False)
+        return read_graph(self.graph_file(variant))
 
     def open(self, backend: Backend = "auto", variant: str | None = None) -> OpenModel:
         self._check_open(backend, variant)
@@ -106,6 +109,8 @@ class StoredGraphs(StoredModel):
 
 
 class StoredBundle(StoredGraphs):
+    bundle: Bundle
+
     def __init__(self, path: Path, strip: int | None = None) -> None:
         self.bundle = read_bundle(path)
         super().__init__(path, self.bundle.spec, tuple(self.bundle.graphs), strip)
@@ -113,8 +118,11 @@ class StoredBundle(StoredGraphs):
     def identity(self) -> str:
         return repr(self.bundle.hashes)
 
-    def _own_graph(self, variant: str | None) -> Exported:
-        return read_graph(self.bundle.graph_path(variant or "fp16"))
+    def graph_file(self, variant: str | None = None) -> Path:
+        return self.bundle.graph_path(variant or "fp16")
+
+    def reference(self) -> Reference:
+        return self.bundle.reference()
 
     def _own_engine(self, variant: str | None) -> Path:
         return cache.best_engine(self.bundle, variant).path
@@ -127,11 +135,12 @@ class StoredGraph(StoredGraphs):
         spec = read_graph_spec(path)
         super().__init__(path, spec, (spec.variant,), strip)
 
-    def _own_graph(self, variant: str | None) -> Exported:
-        if variant == "unfused" and self.spec.fused:
-            return finished(*read_graph(self.path), fused=False)
+    def graph_file(self, variant: str | None = None) -> Path:
         self._check_variant(variant)
-        return read_graph(self.path)
+        return self.path
+
+    def reference(self) -> Reference:
+        return make_reference(*read_graph(self.path))
 
     def _own_engine(self, variant: str | None) -> Path:
         return cache.graph_engine(self.path)
@@ -144,6 +153,9 @@ class StoredEngine(StoredModel):
     def __init__(self, path: Path, strip: int | None = None) -> None:
         spec = EngineInfo.load(path).graph
         super().__init__(path, spec, (spec.variant,), strip)
+
+    def reference(self) -> Reference | None:
+        return check.reference_of(self.path)
 
     def engine(self, form: Form, variant: str | None = None) -> Path:
         self.open(variant=variant).close()

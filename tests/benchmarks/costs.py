@@ -9,13 +9,14 @@ from pathlib import Path
 
 from diffssr import inspect_graph
 from diffssr.core.pair import Size
-from diffssr.deploy.sizing import GraphMaker
 from diffssr.engines import library
 from diffssr.export.run import plain_trace
 from diffssr.graphs.estimate import LIVE_BOARD, with_range
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.nafssr import NafssrConfig
 from diffssr.model.presets import PRESETS
+from diffssr.runtime.models import resolve
+from diffssr.runtime.opened import Form
 
 RIG, PLAIN, FALLBACK = "with a rig", "plain trace", "fallback"
 ROWS = {
@@ -34,11 +35,11 @@ HEAD = "Graph", "Size", "Kernels", "Fused attention", "Traffic, GB", "Activation
 
 
 def cells(name, size, form, folder):
-    maker, path = GraphMaker(name), Path(folder, "graph.onnx")
+    model, path = resolve(name), Path(folder, "graph.onnx")
     if form == PLAIN:
-        write_graph(path, *plain_trace(maker.weights, Size.of(size)))
+        write_graph(path, *plain_trace(model.weights(), Size.of(size)))
     else:
-        maker.write(path, Size.of(size), fused=form != FALLBACK, grids=form == RIG)
+        write_graph(path, *model.graph(Form(Size.of(size), form == RIG), "unfused" if form == FALLBACK else None))
     cost = inspect_graph(path)
     softmaxes = sum(node.op_type == "Softmax" for node in read_graph(path)[0].graph.node)
     return (

@@ -83,8 +83,8 @@ def test_int8_is_given_no_estimate(cli, tmp_path, no_compiler):
 def test_what_does_not_apply_is_refused(cli, tmp_path):
     graph = toy_graph(tmp_path / "g.onnx")
     cli("inspect", graph, "--size", "8x8").refused("takes 16x8")
-    cli("inspect", graph, "--precision", "int8").refused("not the int8 one")
-    cli("inspect", "rt-x2", "--precision", "int8").refused("Only a bundle")
+    cli("inspect", graph, "--precision", "int8").refused("no int8 graph")
+    cli("inspect", "hq-x2", "--precision", "int8").refused("no int8 graph")
     cli("inspect", "bicubic-x2").refused("no graph")
     for rate in (0, -1, "nan", "inf"):
         cli("inspect", "rt-x2", "--fps", rate).refused("not a rate")

@@ -12,13 +12,13 @@ from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
 from diffssr.deploy import cost
 from diffssr.deploy import run as deploy
-from diffssr.deploy.denoise import level_to_bake
 from diffssr.engines import cuda, library
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.formats.bundle import read_bundle
 from diffssr.model import checkpoint
 from diffssr.model.compact import CompactConfig
 from diffssr.rig.grids import Patch
+from diffssr.runtime.denoise import served_level
 from tests.support import making
 from tests.support.fake_gpu import FakeGpu
 from tests.support.warping import recorded, simulated_rig
@@ -40,7 +40,7 @@ def quick(tmp_path, monkeypatch):
 @no_gpu
 def test_a_bundle_runs_on_the_cpu_and_says_so(bundle, lr, caplog):
     pair = lr.crop(100, 100, 96, 64)
-    with load_runner(bundle) as runner, load_runner("rt-x2") as pytorch:
+    with load_runner(bundle) as runner, load_runner("rt-x2", backend="pytorch") as pytorch:
         assert runner.backend == "onnxruntime-cpu" and pair_psnr(runner(pair), pytorch(pair)) > 55
     assert "on the CPU with ONNX Runtime, as there is no NVIDIA GPU" in caplog.text
 
@@ -133,7 +133,7 @@ def test_a_bundle_for_a_rig_rectifies_in_its_graph_and_serves_without_one(hr, tm
     raw = recorded(hr, rig, corner=(300, 200))
     for given in (rectifier, ()):
         with load_runner(result.bundle, backend="onnxruntime", rig=given) as runner:
-            assert pair_psnr(runner(raw), load_runner("rt-x2", rig=given)(raw)) > 55
+            assert pair_psnr(runner(raw), load_runner("rt-x2", rig=given, backend="pytorch")(raw)) > 55
 
 
 def test_a_region_sets_the_graphs_size(tmp_path, quick):
@@ -145,13 +145,24 @@ def test_a_region_sets_the_graphs_size(tmp_path, quick):
     assert load_runner(result.bundle, backend="onnxruntime", **options).passes(Size(752, 480)) == 1
 
 
-def test_a_noise_level_is_given_measured_or_the_default(tmp_path, cli):
+def test_tritons_noise_level_is_measured_or_the_default(tmp_path, cli):
     levels = np.random.default_rng(0).normal(128, 6, (2, 64, 96, 3)).round().astype(np.uint8)
     making.save_pair(tmp_path / "noisy", StereoPair(*levels))
     footage = Footage(tmp_path / "noisy")
-    assert (level_to_bake(0, footage), level_to_bake(None, None)) == (0, 2)
-    assert level_to_bake(None, footage) == pytest.approx(6, rel=0.2)
+    assert served_level(None) == 2
+    assert served_level(footage) == pytest.approx(6, rel=0.2)
     cli("deploy", "rt-x2", "--size", "8x8", "--denoise", 3, "-o", tmp_path / "b").refused("Leave out --denoise")
+
+
+def test_a_new_bundle_measures_the_noise_as_its_network_does_and_triton_gets_a_fixed_level(tmp_path):
+    weights = making.save_active_network(tmp_path / "w.safetensors", CompactConfig(2, 8, 8, (1,), takes_noise=True))
+    options = {"size": "64x48", "unfused": False, "triton": tmp_path / "models"}
+    bundle = deploy_bundle(weights, output=tmp_path / "b", **options).bundle
+    pair = StereoPair(*np.random.default_rng(0).normal(128, 20, (2, 48, 64, 3)).round().astype(np.uint8))
+    measured, fixed = (load_runner(weights, denoise=level)(pair) for level in (None, 2))
+    assert pair_psnr(load_runner(bundle)(pair), measured) > 55 > 50 > pair_psnr(measured, fixed)
+    served = load_runner(tmp_path / "models/diffssr_onnxruntime/1/model.onnx")
+    assert pair_psnr(served(pair), fixed) > 55 and list(served.spec.input_shapes()) == ["stereo"]
 
 
 def test_a_baked_level_is_the_one_that_is_checked(tmp_path, quick):

@@ -10,7 +10,6 @@ from onnx import helper, parser
 
 from diffssr import CheckError, DiffssrError, export_onnx, inspect_graph
 from diffssr.core.pair import Size
-from diffssr.deploy.sizing import GraphMaker
 from diffssr.engines import builder, cuda, library, polygraphy_job
 from diffssr.formats import shipped
 from diffssr.formats.engine import Target
@@ -103,7 +102,7 @@ def test_int8_keeps_attention_fused_and_the_unfused_graph_has_none(bundle):
 @pytest.mark.parametrize("large", [False, True])
 def test_an_fp32_graph_and_one_in_bands_build(tmp_path, large):
     if large:
-        GraphMaker("rt-x2").write(tmp_path / "g.onnx", Size(1280, 720))
+        write_graph(tmp_path / "g.onnx", *pinned(shipped.graph("rt-x2"), Size(1280, 720)))
     else:
         export_onnx("rt-x2", "37x21", tmp_path / "g.onnx", precision="fp32", io="float")
     info = builder.build(tmp_path / "g.onnx", tmp_path / "g.engine", library.absent_target(86))

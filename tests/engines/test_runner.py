@@ -37,7 +37,10 @@ def overlapped(runner, levels=(10, 20, 30, 40, 50)):
 
 def test_a_real_graph_gives_pytorchs_picture(graph, gpu, lr, tmp_path):
     pair = lr.crop(100, 100, 96, 64)
-    with TensorRtRunner(build_engine(graph, tmp_path / "e.engine")[0]) as runner, load_runner("rt-x2") as pytorch:
+    with (
+        TensorRtRunner(build_engine(graph, tmp_path / "e.engine")[0]) as runner,
+        load_runner("rt-x2", backend="pytorch") as pytorch,
+    ):
         assert pair_psnr(runner.start(pair)(), pytorch(pair)) > 55
 
 

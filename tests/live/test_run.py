@@ -133,7 +133,7 @@ def test_a_camera_gets_cam_x2_and_a_recording_rt_x2(usb, drawn, monkeypatch):
     monkeypatch.setattr("diffssr.live.run.load_runner", bicubic)
     for source in ("usb", drawn):
         open_stream(source).close()
-    assert asked == ["cam-x2", "rt-x2"]
+    assert asked == ["cam-x2", "cam-x2"]
 
 
 def test_a_wrapper_that_forwards_attributes_is_not_bypassed():

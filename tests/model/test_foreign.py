@@ -8,11 +8,16 @@ import torch.nn.functional as F
 from torch import nn
 
 from diffssr import CheckError, DiffssrError
-from diffssr.formats.artifacts import Foreign, Kind, kind_of
-from diffssr.model.weights import identity, open_like, open_weights, original_weights
+from diffssr.formats.artifacts import Foreign, is_foreign
+from diffssr.model.weights import open_like, open_weights, original_weights
+from diffssr.runtime.models import resolve
 from tests.support.networks import Paired, Single, Step, save_onnx
 
 IMAGE = torch.rand(2, 3, 13, 21, generator=torch.Generator().manual_seed(1))
+
+
+def identity(model):
+    return resolve(model).identity()
 
 
 def opened(model):
@@ -131,7 +136,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_a_file_is_run_only_when_the_user_names_it(folder, capsys):
     model = f"{folder}/net.py:make"
-    assert kind_of(model) is Kind.WEIGHTS and not (folder / "ran").exists()
+    assert resolve(model).spec is None and not (folder / "ran").exists()
     weights = opened(Foreign(model, multiple=4))
     assert capsys.readouterr().out == ""
     (folder / "ran").unlink()
@@ -204,4 +209,4 @@ def test_a_damaged_graph_is_not_taken_for_a_foreign_one(tmp_path):
     whole = save_onnx(tmp_path / "theirs.onnx", Single(), (2, 3, 16, 24)).read_bytes()
     for content in (whole[:-200], b""):
         (tmp_path / "cut.onnx").write_bytes(content)
-        assert kind_of(tmp_path / "cut.onnx") is Kind.GRAPH
+        assert not is_foreign(tmp_path / "cut.onnx")

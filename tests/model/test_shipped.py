@@ -1,12 +1,14 @@
 """Damaged or stale weights and graphs must not ship."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
 
-from diffssr import evaluate, load_runner
+import diffssr
+from diffssr import evaluate
 from diffssr.core.pair import Size, StereoPair
 from diffssr.data.degradation import Degradation
 from diffssr.data.resize import shrink
@@ -21,6 +23,8 @@ from diffssr.model.presets import PRESETS
 from diffssr.model.runner import TorchRunner
 from diffssr.model.windows import WIDEST_BLOCK
 from diffssr.runtime.cached import graph_bundle
+
+load_runner = partial(diffssr.load_runner, backend="pytorch")  # the recorded scores are those of FP32
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
 SCORES = {"rt-x2": 32.515, "cam-x2": 31.333, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
@@ -46,7 +50,9 @@ def test_rt_x2_meets_its_targets(shared):
 
 def test_cam_x2_beats_bicubic_on_degraded_pairs(shared):
     pairs = shared / "data/test/Middlebury"
-    ours, bicubic = (evaluate(load_runner(name), pairs, damage=True).mean["psnr"] for name in ("cam-x2", "bicubic-x2"))
+    ours, bicubic = (
+        evaluate(diffssr.load_runner(name), pairs, damage=True).mean["psnr"] for name in ("cam-x2", "bicubic-x2")
+    )
     assert ours >= bicubic + 1.5
 
 
@@ -60,7 +66,7 @@ def test_cam_x2_removes_the_noise_that_it_is_told_of_and_no_more():
 @pytest.mark.parametrize("name", shipped.checkpoints())
 def test_a_covered_lens_does_no_harm(name, hr):
     """cam-x2 is allowed more, over the whole pair: a stricter loss took a third of what the second view gives it."""
-    hr, most = (hr, 0.15) if name == shipped.CAMERA_MODEL else (hr.crop(320, 160, 256, 128), 0.1)
+    hr, most = (hr, 0.15) if name == "cam-x2" else (hr.crop(320, 160, 256, 128), 0.1)
     with load_runner(name) as runner:
         lr = shrink(hr, runner.scale)
         costs = stereo.gain(runner, lr, hr, runner(lr))
@@ -82,7 +88,7 @@ def test_each_graph_has_the_topology_that_the_exporter_gives_today(name):
     assert spec.origin == weights.origin and topology(stored) == topology(fresh)
 
 
-@pytest.mark.parametrize("name", [shipped.DEFAULT_MODEL, shipped.CAMERA_MODEL])
+@pytest.mark.parametrize("name", ["rt-x2", "cam-x2"])
 @pytest.mark.parametrize("attention", ["window", "sscam"])
 def test_a_shipped_bundles_tile_shows_a_miscompiled_attention(name, attention):
     weights, size = checkpoint.load(name), Size(320, 180)
