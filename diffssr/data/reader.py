@@ -198,20 +198,17 @@ class TopicRecording(Recording):
         self.bag = bag = StereoBag(
             path, topics, rig, baseline_mm=baseline_mm, top_bottom=capture.top_bottom, swap=capture.swap, raw=untouched
         )
-        super().__init__(
-            [path], capture, Rig.of(bag.rectifier), Timing(bag.rate) if bag.rate and not capture.fps else None
-        )
+        super().__init__([path], capture, bag.rig, Timing(bag.rate) if bag.rate and not capture.fps else None)
         if capture.flip and self.rig.has_cameras and not rig.has_cameras:
             raise DiffssrError(f"The rig in {path} is of its pictures as they were recorded. Leave out --flip.")
         self.apart, self.count = len(bag.topics) == 2, bag.count
         self.files += bag.files
-        self.asked = {"rig": rig, "baseline_mm": baseline_mm, "raw": untouched}  # TRANSITION
 
     def _takes(self) -> Iterator[Take]:
         for i, shots in enumerate(self.bag.frames(self.pairer)):
             name, stamps = f"frame {i} of {self.files[0].name}", (shots[0].ns, shots[-1].ns)
-            yield Take(name, partial(_unpacked, shots), stamps, recorded_ns=max(shot.recorded_ns for shot in shots))
+            yield Take(name, partial(_unpacked, shots), stamps, rig=shots[0].rig)
 
 
 def _unpacked(shots: tuple[BagImage, ...]) -> tuple[list[Picture], None]:
-    return [Picture(shot.pixels()) for shot in shots], None
+    return [Picture(shot.image) for shot in shots], None

@@ -38,7 +38,7 @@ class Take(NamedTuple):
     load: Callable[[], tuple[list[Picture], Layout | None]]  # one picture or two, and the layout that their file states
     stamps: tuple[int, int]  # in nanoseconds, in the order stored
     files: Sequence[Path] = ()  # that hold this pair alone
-    recorded_ns: int = 0  # when a bag's recorder received it
+    rig: Rig | None = None  # in a bag, whose CameraInfo can change
 
 
 @dataclass(frozen=True)

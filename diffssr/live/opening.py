@@ -46,10 +46,7 @@ def open_source(
 
 
 def source_of(recording: Recording) -> Source:
-    if isinstance(recording, TopicRecording):  # TRANSITION: BagSource(recording)
-        topics = recording.bag.topics[0], recording.bag.topics[-1]
-        return BagSource(recording.files[0], recording.capture, topics, **recording.asked)
-    return RecordingSource(recording)
+    return BagSource(recording) if isinstance(recording, TopicRecording) else RecordingSource(recording)
 
 
 def _cameras(source: PathLike, right: PathLike | None, capture: Capture) -> list[cameras.Camera]:

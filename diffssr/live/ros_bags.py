@@ -8,16 +8,13 @@ from itertools import chain
 from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import PathLike, atomic_write, refuse_overwrite
-from diffssr.data.video import Timing
-from diffssr.live.cameras import flipped
-from diffssr.live.frame import Frame, Shot
-from diffssr.live.settings import Capture
+from diffssr.core.files import atomic_write, refuse_overwrite
+from diffssr.data.reader import TopicRecording
+from diffssr.live.frame import Frame
+from diffssr.live.recordings import RecordingSource
 from diffssr.live.sources import Source
-from diffssr.rig.rectifier import RigFiles
-from diffssr.rig.rig import Rig
 from diffssr.ros import messages
-from diffssr.ros.bags import StereoBag, is_bag
+from diffssr.ros.bags import is_bag
 from diffssr.ros.camera import TopicPair
 from diffssr.ros.storage import Record, Topic
 from diffssr.ros.topics import NODE, OUTPUTS
@@ -27,36 +24,12 @@ RECTIFIED = tuple(f"/{NODE}/{name}" for name in OUTPUTS)
 RAW = tuple(name.replace("image_rect", "image_raw") for name in RECTIFIED)
 
 
-class BagSource(Source):
-    """Its `rig` is the given one or else the bag's own, with `baseline_mm` applied."""
+class BagSource(RecordingSource):
+    """Its `rig` is the given one or else the bag's own, with the given baseline."""
 
-    def __init__(
-        self,
-        path: PathLike,
-        capture: Capture,
-        topics: tuple[str, str] | None = None,
-        rig: RigFiles = (),
-        *,
-        baseline_mm: float | None = None,
-        raw: bool = False,
-    ) -> None:
-        self.bag = bag = StereoBag(
-            path, topics, rig, baseline_mm=baseline_mm, top_bottom=capture.top_bottom, swap=capture.swap, raw=raw
-        )
-        if capture.flip and bag.rig.has_cameras and not Rig.of(rig).has_cameras:
-            raise DiffssrError(f"The rig in {path} is of its pictures as they were recorded. Leave out --flip.")
-        timing = Timing(bag.rate) if bag.rate and not capture.fps else None
-        super().__init__(str(path), capture, live=False, timing=timing)
-        self.files, self.count = [bag.path, *bag.files], bag.count
-        self.rig, self.topics = bag.rig, bag.topics
-
-    def _jobs(self) -> list[Callable[[], None]]:
-        return [self._play]
-
-    def _play(self) -> None:
-        for images in self.bag.frames(self.pairer):
-            if not self._emit(*(Shot(flipped(image.pixels(), self.capture.flip), image.ns) for image in images)):
-                return
+    def __init__(self, recording: TopicRecording) -> None:
+        super().__init__(recording)
+        self.bag, self.rig, self.topics = recording.bag, recording.rig, recording.bag.topics
 
 
 def origin_of(frame: Frame, source: Source) -> TopicPair | None:

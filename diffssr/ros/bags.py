@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from diffssr.core.depth import Samples
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike
-from diffssr.core.pair import Pixels
 from diffssr.core.pairing import Pairer
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
@@ -33,12 +33,9 @@ SHOWN = 5  # damaged places in a warning
 
 
 class BagImage(NamedTuple):
-    image: Pixels
+    image: Samples
     ns: int
     rig: Rig
-
-    def pixels(self) -> Pixels:
-        return self.image
 
 
 class StereoBag:
@@ -74,7 +71,6 @@ class StereoBag:
         self.count = min(self.recording.counts[name] for name in self.topics)
         self._problem: str | None = None
         self.rig = self._first_rig(named=bool(topics))
-        self.rectifier = self.rig  # TRANSITION
         self.rate, self._starts_at_zero, self._start = self._timing()
         self.recent: deque[tuple[int, TopicPair]] = deque(maxlen=IN_FLIGHT)  # by index, without their pictures
         self.last: int | None = None  # the last pair's index, once it is known

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import cv2
-import numpy as np
-
+from diffssr.core.depth import Samples
 from diffssr.core.errors import DiffssrError
-from diffssr.core.pair import Pixels, Size
+from diffssr.core.pair import Size
 from diffssr.core.pairing import BACKLOG
 from diffssr.rig.rig import Rig
 from diffssr.ros import camera_info, pictures
@@ -35,7 +33,7 @@ class Received(NamedTuple):
 
 
 class TopicPair(NamedTuple):
-    pictures: tuple[Pixels, ...]  # one for each topic
+    pictures: tuple[Samples, ...]  # one for each topic
     stamps: tuple[int, ...]
     size: Size  # of one view
     arrived: int
@@ -89,13 +87,7 @@ class StereoCamera:
             first, second, infos = second, first, infos[::-1]
         times = self._times(stamps, arrived, by_arrival=by_arrival)
         frame_ids = first or FRAME, second or FRAME
-        return TopicPair(self._eight_bits(decoded), times, size, arrived, frame_ids, infos, self._is_rectified(infos))
-
-    def _eight_bits(self, decoded: list[Any]) -> tuple[Pixels, ...]:
-        return tuple(
-            np.asarray(cv2.convertScaleAbs(array, alpha=1 / 257), np.uint8) if array.itemsize == 2 else array
-            for array in decoded
-        )
+        return TopicPair(tuple(decoded), times, size, arrived, frame_ids, infos, self._is_rectified(infos))
 
     def _view_size(self, decoded: list[Any]) -> Size:
         sizes = [Size(array.shape[1], array.shape[0]) for array in decoded]

@@ -1,13 +1,18 @@
 """Every command that takes footage, on bags."""
 
+import json
 import os
-from itertools import chain
+import shutil
+import subprocess
+from itertools import chain, islice, repeat
 
+import cv2
 import numpy as np
 import pytest
 from mcap.reader import make_reader
 
 from diffssr import DiffssrError, Rectifier, StereoPair, load_runner, open_stream, run_stream
+from diffssr.live.ros_bags import bag_sink
 from diffssr.ros.bags import StereoBag
 from tests.support import bags, rigs
 from tests.support.bags import LATENCY, LEFT, RIGHT, START, STEP, Messages
@@ -16,6 +21,16 @@ BICUBIC = ("-m", "bicubic-x2")
 OUT = {f"/diffssr/{eye}/{name}" for eye in ("left", "right") for name in ("image_rect", "camera_info")}
 OTHER = ("/rear/left/image_raw", "/rear/right/image_raw")
 ROS = Messages()
+CONSUMER = """
+import json, sys
+from image_geometry import StereoCameraModel
+from sensor_msgs.msg import CameraInfo
+eyes = json.loads(sys.argv[1])
+model = StereoCameraModel()
+model.fromCameraInfo(*(CameraInfo(**fields) for fields, _, _ in eyes))
+left, right = (dot for _, _, dot in eyes)
+print(json.dumps(model.projectPixelTo3d(left, left[0] - right[0])))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -170,3 +185,36 @@ def test_a_model_is_trained_on_the_chosen_topics(cli, tmp_path, two_cameras):
     recipe = ("--steps", 1, "--batch", 1, "--patch", "32x16")
     result = cli("train", "rt-x2", "--data", two_cameras, "--topics", LEFT, RIGHT, *recipe, "-o", tmp_path / "run")
     assert result.code == 0 and list((tmp_path / "run").glob("*.safetensors")), result
+
+
+def test_a_live_recording_holds_each_pair_before_it_is_closed(tmp_path, pairs):
+    stream = open_stream(repeat(pairs[0]), raw=True, live=True)
+    with stream, bag_sink(tmp_path / "run.mcap", stream.source, raw=True) as write:
+        for frame in islice(stream, 3):
+            write(frame)
+        shutil.copy(tmp_path / "run.mcap", tmp_path / "killed.mcap")
+    assert len(list(StereoBag(tmp_path / "killed.mcap").frames())) == 3
+
+
+def test_debians_image_geometry_finds_a_point_at_its_depth(cli, tmp_path):
+    """A dot at a known place goes through two distorting lenses, our pipeline, and a real consumer."""
+    if subprocess.run(["/usr/bin/python3", "-c", "import image_geometry"], capture_output=True).returncode:
+        pytest.skip("needs `sudo apt install python3-image-geometry`")
+    point, size, views = np.array([0.2, -0.1, 1.0]), (160, 120), []
+    for offset in (0, 0.1):
+        seen = (point[:2] - [offset, 0]) / point[2]
+        x, y = 100 * seen * (1 - 0.2 * seen @ seen) + [79.5, 59.5]
+        columns, rows = np.meshgrid(*map(np.arange, size))
+        views.append(np.rint(250 * np.exp(-((columns - x) ** 2 + (rows - y) ** 2) / 8)).astype(np.uint8))
+    bag = bags.write(tmp_path / "a.mcap", ROS.camera([StereoPair(*views)], distortion=-0.2))
+    cli("stream", bag, *BICUBIC, "--roi", "40,20,100,80", "-o", tmp_path / "out.mcap")
+    found, eyes = bags.read(tmp_path / "out.mcap"), []
+    for eye in ("left", "right"):
+        info, image = (found[f"/diffssr/{eye}/{name}"][0][0] for name in ("camera_info", "image_rect"))
+        dot = cv2.moments(bags.pixels(image)[..., 1].copy())
+        fields = {name.upper(): getattr(info, name).tolist() for name in "dkrp"}
+        fields |= {"width": info.width, "height": info.height}
+        eyes.append([fields, info.header.frame_id, [dot["m10"] / dot["m00"], dot["m01"] / dot["m00"]]])
+    consumer = subprocess.run(["/usr/bin/python3", "-I", "-c", CONSUMER, json.dumps(eyes)], capture_output=True)
+    assert consumer.returncode == 0, consumer.stderr
+    assert json.loads(consumer.stdout) == pytest.approx(point, abs=0.005) and eyes[0][1] == eyes[1][1] == "left"

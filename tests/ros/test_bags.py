@@ -34,7 +34,7 @@ def held(bag, pairs=PAIRS):
     frames = list(bag.frames())
     for i, (left, right) in enumerate(frames):
         assert left.ns == START + i * STEP
-        assert np.array_equal(left.pixels(), pairs[i].left) and np.array_equal(right.pixels(), pairs[i].right)
+        assert np.array_equal(left.image, pairs[i].left) and np.array_equal(right.image, pairs[i].right)
     return len(frames)
 
 
@@ -227,7 +227,7 @@ def test_one_topic_can_hold_both_views(tmp_path):
     made = [("/image_raw", ROS.image(whole, START)), ("/image_raw/compressed", ROS.compressed(whole, START))]
     bag = StereoBag(bags.write(tmp_path / "a.mcap", [*made, *infos, *depth()]))
     ((image,),) = bag.frames()
-    assert bag.topics == ("/image_raw",) and np.array_equal(image.pixels(), whole) and bag.rig.has_cameras
+    assert bag.topics == ("/image_raw",) and np.array_equal(image.image, whole) and bag.rig.has_cameras
     assert StereoBag(bag.path, ("/image_raw/compressed",) * 2).topics == ("/image_raw/compressed",)
 
 
