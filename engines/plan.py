@@ -19,7 +19,7 @@ BOOKKEEPING = {"signal", "wait", "NoOp", "shape_call"}
 
 
 @dataclass(frozen=True)
-class Plan:
+class CompiledGraph:
     kernels: list[Kernel]
     activation_bytes: int
     unlisted_flop: int  # of nodes that the log gives to no kernel
@@ -32,7 +32,7 @@ class Plan:
         return sum(bool(re.search(pattern, kernel.name)) for kernel in self.kernels)
 
 
-def compile_plan(graph: Path) -> Plan:
+def compile_plan(graph: Path) -> CompiledGraph:
     with tempfile.TemporaryDirectory() as scratch:
         log = builder.compile_graph(graph, Path(scratch, "engine"), library.absent_target(SM))
     structure = Structure(read_graph(graph)[0])
@@ -43,7 +43,7 @@ def compile_plan(graph: Path) -> Plan:
     for i in sorted(range(len(layers)), key=lambda i: not _computes(*layers[i][:2])):
         flop[i] = sum(unclaimed.pop(node, 0) for node in re.findall(r"\[ONNX Layer: (.+?)\]", layers[i][2]))
     kernels = [Kernel(name, _traffic(details), work) for (name, _, details), work in zip(layers, flop, strict=True)]
-    return Plan(kernels, builder.logged_activations(log), sum(unclaimed.values()))
+    return CompiledGraph(kernels, builder.logged_activations(log), sum(unclaimed.values()))
 
 
 def _computes(name: str, kind: str) -> bool:

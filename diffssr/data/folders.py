@@ -15,7 +15,7 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import StereoPair
 from diffssr.core.pairing import HALF_FRAME, Pairer
 from diffssr.data.images import NAMES, SUFFIXES, UNREAD_SUFFIXES, read_pair
-from diffssr.data.marks import CONVENTIONS, READINGS, Entry, View, is_marked
+from diffssr.data.marks import CONVENTIONS, READINGS, FoundFile, View, is_marked
 from diffssr.data.video import VIDEO_SUFFIXES
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,9 @@ def image_files(folder: Path, beside: Path | None = None, suffixes: set[str] = S
 def find_pairs(folder: Path, right: Path | None = None, *, max_skew_ns: int | None = None) -> Listing:
     """The pairs of one folder, or of a folder for each eye. Files that are named by their times pair by time."""
     roots = [(None, folder, None)] if right is None else [(0, folder, right), (1, right, folder)]
-    entries = [Entry(at, at.relative_to(root), eye) for eye, root, other in roots for at in image_files(root, other)]
+    entries = [
+        FoundFile(at, at.relative_to(root), eye) for eye, root, other in roots for at in image_files(root, other)
+    ]
     lone: list[Path] = []
     for reading in READINGS:
         conventions: dict[str, list[View]] = defaultdict(list)

@@ -36,13 +36,13 @@ class View(NamedTuple):
     name: str  # of its pair
 
 
-class Entry(NamedTuple):
+class FoundFile(NamedTuple):
     path: Path
     relative: Path
     eye: int | None  # known where each eye's folder was given
 
 
-def _usual(entries: list[Entry]) -> list[View]:
+def _usual(entries: list[FoundFile]) -> list[View]:
     return [
         View(path, *mark)
         for path, relative, eye in entries
@@ -50,7 +50,7 @@ def _usual(entries: list[Entry]) -> list[View]:
     ]
 
 
-def _loose(marks: re.Pattern[str], entries: list[Entry]) -> list[View]:
+def _loose(marks: re.Pattern[str], entries: list[FoundFile]) -> list[View]:
     """Two files are a pair if their paths differ in marks alone."""
     groups: dict[str, list[tuple[list[int], Path]]] = defaultdict(list)
     for path, relative, eye in entries:
@@ -72,7 +72,7 @@ def _loose(marks: re.Pattern[str], entries: list[Entry]) -> list[View]:
 
 
 # The ways to read a folder. The first that finds a pair holds, so a data set's own pair wins over its extras.
-READINGS: tuple[Callable[[list[Entry]], list[View]], ...] = (_usual, *(partial(_loose, m) for m in LOOSE_MARKS))
+READINGS: tuple[Callable[[list[FoundFile]], list[View]], ...] = (_usual, *(partial(_loose, m) for m in LOOSE_MARKS))
 
 
 def is_marked(folder_name: str) -> bool:

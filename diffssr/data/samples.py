@@ -10,7 +10,7 @@ from itertools import islice
 import cv2
 import numpy as np
 
-from diffssr.core.errors import DiffssrError
+from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.pair import Floats, Size, StereoPair, fill
 from diffssr.data.footage import Footage
 from diffssr.data.resize import shrink
@@ -37,8 +37,12 @@ class Sample:
 
 
 def sample_pair() -> StereoPair:
-    """The Middlebury pair that scikit-image ships. It is a benchmark scene: never train or calibrate on it."""
-    from skimage.data import stereo_motorcycle
+    """The Middlebury pair that scikit-image ships. It is a benchmark scene: never train or calibrate on it.
+
+    Only the host has it. A device checks and times its engines on `drawn_pair`.
+    """
+    with needs_host("The sample pair"):
+        from skimage.data import stereo_motorcycle
 
     left, right, _ = stereo_motorcycle()
     return trimmed(StereoPair(left, right))

@@ -62,11 +62,9 @@ class VideoReader:
             raise
 
     def _begin(self, track: int, given: Fraction | None, *, broken: int | None) -> None:
-        container, cover = self._container, av.stream.Disposition.attached_pic
-        tracks = [stream for stream in container.streams.video if not stream.disposition & cover]
-        if not tracks or not all(stream.codec_context for stream in tracks):
-            raise DiffssrError(f"{self.path} holds no video that FFmpeg decodes. Is it the right file?")
-        self.track_sizes, self.format = [(stream.width, stream.height) for stream in tracks], container.format.name
+        container, tracks = self._container, self._tracks()
+        self.track_sizes = [(stream.width, stream.height) for stream in tracks]
+        self.format = container.format.name
         stream, codec = tracks[track], tracks[track].codec_context
         # Decoding overwrites the container's tags with the frame's, which may be blank.
         self._matrix, primaries, transfer = codec.colorspace, codec.color_primaries, codec.color_trc
@@ -93,6 +91,13 @@ class VideoReader:
             primaries=primaries,
             transfer=transfer,
         )
+
+    def _tracks(self) -> list[av.VideoStream]:
+        cover = av.stream.Disposition.attached_pic
+        tracks = [stream for stream in self._container.streams.video if not stream.disposition & cover]
+        if not tracks or not all(stream.codec_context for stream in tracks):
+            raise DiffssrError(f"{self.path} holds no video that FFmpeg decodes. Is it the right file?")
+        return tracks
 
     def timed(self, start: float) -> Iterator[tuple[Pixels, int]]:
         """Each frame's pixels, with its nanoseconds since `start`."""

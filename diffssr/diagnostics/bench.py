@@ -15,7 +15,7 @@ import numpy as np
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import StereoPair, fill
-from diffssr.data.samples import sample_pair
+from diffssr.data.samples import drawn_pair
 from diffssr.diagnostics.doctor import describe
 from diffssr.engines import cache as engines
 from diffssr.engines import cuda, library, polygraphy_job
@@ -88,7 +88,7 @@ def benchmark(
     if unfused and not found.has_graphs:
         raise DiffssrError("An engine has no fallback. Leave out --unfused, or give its .onnx.")
     form = found.form(size)
-    bench = Bench(fill(sample_pair(), form.size), runs, seconds)
+    bench = Bench(fill(drawn_pair(), form.size), runs, seconds)
     with tempfile.TemporaryDirectory() as scratch:
         # Ours is made first: a model that cannot be exported is an error, and not a row that did not run.
         is_untrained = found.has_graphs and found.graph(form)[1].origin.untrained

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -134,26 +136,21 @@ def _fuses(chain: Chain) -> bool:
     )
 
 
-def _write(chain: Chain) -> None:
-    last, weights = chain.steps[-1]
-    new, batch = Replacement(last), _batch(chain)
-    width = next(width for width in WIDTHS if width >= max(chain.widths))
+class _Scores(NamedTuple):
+    """What a softmax is taken of: `gain` times Q by K, plus the biases, and then filled where a mask says."""
 
-    def grouped(x: ir.Value) -> ir.Value:
-        return new.reshape(x, (*batch, *shape(x)[-2:]))
+    q: ir.Value
+    k: ir.Value
+    gain: float
+    biases: list[ir.Value]
+    fill: tuple[ir.Node, ir.Value] | None  # the Where, and its input of scores
+    turned: bool  # whether the softmax ran over the queries' axis, so that Q and K have changed places
 
-    def swapped(x: ir.Value) -> ir.Value:
-        return new.transpose(x, _swapping(4))
 
-    def scaled(x: ir.Value, by: float) -> ir.Value:
-        return x if by == 1 else new.op("Mul", [x, new.constant(by)], shape(x))
-
-    def padded(x: ir.Value) -> ir.Value:
-        pads = [0] * 7 + [width - shape(x)[-1]]
-        return new.op("Pad", [x, new.constant(pads, np.int64)], (*shape(x)[:-1], width)) if any(pads) else x
-
-    # Replay the steps on Q, K and the biases instead of on the scores.
-    q, k = grouped(operands(chain.product)[0]), swapped(grouped(operands(chain.product)[1]))
+def _replayed(chain: Chain, new: Replacement, batch: Shape) -> _Scores:
+    """Apply the chain's steps to Q, K and the biases instead of to the scores."""
+    q, k = (_grouped(new, x, batch) for x in operands(chain.product))
+    k = _swapped(new, k)
     biases, gain, turned, fill = list[ir.Value](), 1.0, False, None
     for node, scores in chain.steps:
         if node.op_type == "Softmax":
@@ -164,15 +161,42 @@ def _write(chain: Chain) -> None:
         elif node.op_type == "Where":
             fill = node, scores
         elif node.op_type == "Transpose":
-            q, k, biases = k, q, [swapped(bias) for bias in biases]
+            q, k, biases = k, q, [_swapped(new, bias) for bias in biases]
         elif factor := scaling(node):
-            gain, biases = gain * factor[1], [scaled(bias, factor[1]) for bias in biases]
+            gain, biases = gain * factor[1], [_scaled(new, bias, factor[1]) for bias in biases]
     if turned:
-        q, k, biases = k, q, [swapped(bias) for bias in biases]
-    v = swapped(grouped(operands(last)[0])) if last.inputs[1] is weights else grouped(operands(last)[1])
+        q, k, biases = k, q, [_swapped(new, bias) for bias in biases]
+    return _Scores(q, k, gain, biases, fill, turned)
+
+
+def _grouped(new: Replacement, x: ir.Value, batch: Shape) -> ir.Value:
+    return new.reshape(x, (*batch, *shape(x)[-2:]))
+
+
+def _swapped(new: Replacement, x: ir.Value) -> ir.Value:
+    return new.transpose(x, _swapping(4))
+
+
+def _scaled(new: Replacement, x: ir.Value, by: float) -> ir.Value:
+    return x if by == 1 else new.op("Mul", [x, new.constant(by)], shape(x))
+
+
+def _write(chain: Chain) -> None:
+    last, weights = chain.steps[-1]
+    new, batch = Replacement(last), _batch(chain)
+    width = next(width for width in WIDTHS if width >= max(chain.widths))
+    swapped = partial(_swapped, new)
+
+    def padded(x: ir.Value) -> ir.Value:
+        pads = [0] * 7 + [width - shape(x)[-1]]
+        return new.op("Pad", [x, new.constant(pads, np.int64)], (*shape(x)[:-1], width)) if any(pads) else x
+
+    q, k, gain, biases, fill, turned = _replayed(chain, new, batch)
+    first, second = operands(last)
+    v = swapped(_grouped(new, first, batch)) if second is weights else _grouped(new, second, batch)
 
     queries, keys = shape(q)[2], shape(k)[2]
-    y = new.op("MatMul", [padded(scaled(q, gain)), swapped(padded(k))], (*batch, queries, keys))
+    y = new.op("MatMul", [padded(_scaled(new, q, gain)), swapped(padded(k))], (*batch, queries, keys))
     for bias in biases:
         y = new.op("Add", [y, bias], shape(y))
     if fill:

@@ -16,10 +16,8 @@ def apply(graph: ir.Graph) -> int:
 def _replace(node: ir.Node) -> bool:
     given, arrow, out = node.attributes.get_string("equation", "").replace(" ", "").partition("->")
     terms, values = given.split(","), operands(node)
-    if not arrow or any(
-        len(shape(x)) != len(set(t)) or len(set(t)) != len(t) for t, x in zip(terms, values, strict=True)
-    ):
-        return False  # an ellipsis or a diagonal
+    if not arrow or not all(map(_names_each_axis_once, terms, values)):
+        return False
     first, second = (dict(zip(term, shape(x), strict=True)) for term, x in zip(terms, values, strict=True))
     batch, summed = [i for i in out if i in first and i in second], [i for i in first if i not in out]
     rows, columns = [i for i in out if i not in second], [i for i in out if i not in first]
@@ -35,3 +33,8 @@ def _replace(node: ir.Node) -> bool:
     product = new.reshape(new.op("MatMul", [a, b], (*shape(a)[:-1], shape(b)[-1])), [sides[i] for i in made])
     new.finish(new.transpose(product, [made.index(i) for i in out]))
     return True
+
+
+def _names_each_axis_once(term: str, value: ir.Value) -> bool:
+    """False for an ellipsis or a diagonal."""
+    return len(shape(value)) == len(set(term)) == len(term)
