@@ -210,5 +210,5 @@ def _own_view(left: Lens, right: Lens) -> Matrix:
 
 
 def check_rotation(rotation: Matrix) -> None:
-    if not np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-2) or np.linalg.det(rotation) < 0:
+    if not np.abs(rotation @ rotation.T - np.eye(3)).max() <= 1e-2 or np.linalg.det(rotation) < 0:
         raise RigError("its rotation matrix is not a rotation")

@@ -15,7 +15,9 @@ from diffssr.rig.geometry import Eye, Geometry, Matrix, intrinsics, scaling
 SUPPORT = 2  # raw pixels that bicubic sampling reads around a point
 MULTIPLE = 8  # a network would pad to it, and real pixels serve better
 NEWTON_STEPS = 3
-LATTICE = 65  # a lens's map is smooth, so this many points a side find its extent
+MAX_STEP = 8
+RIM = 2  # knots beyond each edge, so that the edge is interpolated too
+BOUND_POINTS = 65  # a lens's map is smooth, so this many points a side find its extent
 
 
 class Grids(NamedTuple):
@@ -81,20 +83,40 @@ class Patch:
 
     def places(self, scale: int) -> list[Floats]:
         """For each eye, the (x, y) in the upscaled input of each upscaled rectified pixel."""
-        geometry = self.geometry.scaled(Size(self.geometry.size.width * scale, self.geometry.size.height * scale))
-        last = np.array(self.seen, np.float32) * scale - 1
-        cameras = seen_through(geometry, [scaling(scale, scale)] * 2).cameras
-        return [_places(camera, geometry.size).clip(0, last) for camera in cameras]
+        size, step = self.geometry.size, self._step
+        upscaled = Size(size.width * scale, size.height * scale)
+        knots = [(_knots(eye, size, step) + 0.5) * scale - 0.5 for eye in self.geometry.cameras]
+        last = np.array(self.seen) * scale - 1
+        return [np.ascontiguousarray(_filled_in(eye, step * scale, upscaled, 0 * last, last)) for eye in knots]
 
     def grids(self, scale: int) -> Grids:
-        bordered = self.geometry.cropped(-1, -1, self.geometry.size.width + 2, self.geometry.size.height + 2)
-        last = np.array(self.geometry.size, np.float32) - 1
-        restore = [(_inverse(_places(c, bordered.size), self.seen) - 1).clip(0, last) for c in bordered.cameras]
-        return Grids(self._grid(self.places(1), 1), self._grid(restore, 1), self._grid(self.places(scale), scale))
+        rectified, step = self.geometry.size, self._step
+        knots = [_knots(eye, rectified, step) for eye in self.geometry.cameras]
+        # The inverse is found between the two lattices, and then counted in pixels again.
+        raw_knots = _lattice_size(self.seen, step)
+        inverse = [(_inverse((eye + 0.5) / step - 0.5 + RIM, raw_knots) - RIM + 0.5) * step - 0.5 for eye in knots]
+        return Grids(
+            self._grid(knots, rectified, self.seen, 1),
+            self._grid(inverse, self.seen, rectified, 1),
+            self._grid(knots, rectified, self.seen, scale),
+        )
 
-    def _grid(self, places: list[Floats], scale: int) -> Floats:
-        sides = np.array(self.size, np.float32) * scale
-        return np.stack([mirrored((2 * eye + 1) / sides - 1, self.size, scale) for eye in places])
+    @property
+    def _step(self) -> int:
+        """Pixels between the knots. A lens bends by about 1 / focal length, so the error stays near 0.01 px."""
+        focal = min(min(eye.lens.matrix[0, 0], eye.projection[0, 0]) for eye in self.geometry.cameras)
+        return min(max(int(math.sqrt(focal) / 5), 1), MAX_STEP)
+
+    def _grid(self, knots: list[Floats], size: Size, source: Size, scale: int) -> Floats:
+        """For a picture of `size` that samples one of `source`, both upscaled by `scale`. It runs from -1 to 1."""
+        sides = np.array(self.size, np.float32)
+        low, high = 1 / scale / sides - 1, (2 * np.array(source) - 1 / scale) / sides - 1
+        width, height = (side * scale for side in size)
+        grid = np.empty((2, self.size.height * scale, self.size.width * scale, 2), np.float32)
+        for padded, eye in zip(grid, knots, strict=True):
+            part = _filled_in((2 * eye + 1) / sides - 1, self._step * scale, Size(width, height), low, high)
+            cv2.copyMakeBorder(part, 0, len(padded) - height, 0, padded.shape[1] - width, cv2.BORDER_REFLECT, padded)
+        return grid
 
 
 def remapped(pair: StereoPair, places: list[Floats], interpolation: int = cv2.INTER_CUBIC) -> StereoPair:
@@ -113,16 +135,32 @@ def seen_through(geometry: Geometry, changes: list[Matrix]) -> Geometry:
     return replace(geometry, left=left, right=right)
 
 
-def _places(camera: Eye, size: Size) -> Floats:
-    """[H, W, 2]. A rational lens can have a pole."""
-    return np.nan_to_num(cv2.merge(camera.maps(size)), copy=False, nan=-1, posinf=1e6, neginf=-1e6)
+def _lattice_size(size: Size, step: int) -> Size:
+    return Size(*(math.ceil(side / step) + 2 * RIM for side in size))
+
+
+def _knots(camera: Eye, size: Size, step: int) -> Floats:
+    """[rows, columns, 2]: the raw (x, y) at the centre of each square of `step` rectified pixels, and on a rim."""
+    to_lattice = intrinsics(1, 1, RIM, RIM) @ scaling(1 / step, 1 / step)
+    maps = replace(camera, projection=to_lattice @ camera.projection).maps(_lattice_size(size, step))
+    return np.nan_to_num(cv2.merge(maps), copy=False, nan=-1).clip(-1e6, 1e6)  # a rational lens can have a pole
+
+
+def _filled_in(knots: Floats, step: int, size: Size, low: Matrix, high: Matrix) -> Floats:
+    """A value for each pixel of `size`, from `low` to `high`. Interpolating costs far less than the lens model."""
+    fine = cv2.resize(knots, None, fx=step, fy=step)
+    part: Floats = fine[RIM * step :, RIM * step :][: size.height, : size.width]
+    for axis in (0, 1):
+        if knots[..., axis].min() < low[axis] or knots[..., axis].max() > high[axis]:
+            np.clip(part[..., axis], float(low[axis]), float(high[axis]), out=part[..., axis])
+    return part
 
 
 def _bounds(camera: Eye, size: Size, raw: Size) -> tuple[Matrix, Matrix]:
     """The corners of the raw pixels that a rectified view reads."""
-    spread = np.diag([*((LATTICE - 1) / max(side - 1, 1) for side in size), 1])
+    spread = np.diag([*((BOUND_POINTS - 1) / max(side - 1, 1) for side in size), 1])
     lattice = replace(camera, projection=spread @ camera.projection)
-    maps = [np.nan_to_num(axis, copy=False) for axis in lattice.maps(Size(LATTICE, LATTICE))]
+    maps = [np.nan_to_num(axis, copy=False) for axis in lattice.maps(Size(BOUND_POINTS, BOUND_POINTS))]
     low, high = (np.array([pick(axis) for axis in maps]).clip(0, np.array(raw) - 1) for pick in (np.min, np.max))
     return np.maximum(low.astype(int) - SUPPORT, 0), np.minimum(high.astype(int) + SUPPORT + 2, raw)
 
@@ -155,6 +193,7 @@ def _inverse(places: Floats, raw: Size) -> Floats:
     u, v = (start % width).astype(np.float32), (start // width).astype(np.float32)
     own_x, own_y = np.arange(raw.width, dtype=np.float32), np.arange(raw.height, dtype=np.float32)[:, None]
     for _ in range(NEWTON_STEPS):
+        u, v = np.rint(32 * u) / 32, np.rint(32 * v) / 32  # OpenCV samples at 32nds of a pixel
         at = cv2.remap(places, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         dx, dy = own_x - at[..., 0], own_y - at[..., 1]
         u = (u + (d * dx - b * dy) / determinant).clip(0, width - 1)

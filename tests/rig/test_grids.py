@@ -2,10 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
-from diffssr import Rectifier
 from diffssr.core.pair import Size
 from diffssr.formats import inputs
-from diffssr.rig.grids import Patch, raw_geometry, shrunk_rig, work_size
+from diffssr.rig.grids import Patch, shrunk, work_size
+from diffssr.rig.rig import Rig
 from tests.support.warping import LENSES, rectified_places, simulated_rig
 
 SIZE = Size(160, 104)
@@ -54,10 +54,28 @@ def test_a_region_needs_little_more_than_its_own_pixels():
     assert np.prod(work_size(rig.cropped(216, 120, 320, 240), raw)) < 1.1 * 320 * 240
 
 
+@pytest.mark.parametrize("lens", LENSES)
+def test_a_region_fits_one_network_wherever_it_moves_and_its_grids_follow_the_lens(lens):
+    raw = Size(752, 480)
+    rig = Rig.of(simulated_rig(lens, raw))
+    work = rig.framed((0, 0, 121, 90)).plan(raw).work
+    for x, y in [(0, 0), (631, 390), *np.random.default_rng(0).integers(0, (631, 390), (6, 2))]:
+        plan = rig.framed((x, y, 121, 90)).plan(raw)
+        (patch,) = plan.tiling(work, 96, fixed=True).patches
+        assert plan.work == work
+        rectify, restore, output = map(in_pixels, patch.grids(2))
+        for eye, camera in enumerate(plan.geometry.scaled(Size(242, 180)).cameras):
+            exact = np.stack(camera.maps(Size(242, 180)), -1).clip(-0.25, np.array(raw) - 0.75) - patch.corners[eye]
+            assert np.abs((output[eye, :180, :242] - 0.5) / 2 - exact).max() < 0.02
+            assert np.abs((patch.places(2)[eye] - 0.5) / 2 - exact).max() < 0.02
+            back = cv2.remap(restore[eye].astype("f4"), rectify[eye].astype("f4"), None, cv2.INTER_LINEAR)
+            assert np.abs(back - np.stack(np.meshgrid(*map(range, work)), -1))[10:80, 10:110].max() < 0.1
+
+
 def test_a_resize_shrinks_the_raw_views_and_never_enlarges_them():
     rig = simulated_rig("mild", SIZE)
-    small, seen = raw_geometry(Rectifier.of(rig).framed(resize=(80, 52)), SIZE)
+    small, seen = Rig.of(rig).framed(resize=(80, 52)).plan(SIZE).warp
     assert seen == small.size == (80, 52)
-    assert np.allclose(small.left.maps(seen), shrunk_rig(rig, 2).left.maps(seen))
-    assert raw_geometry(Rectifier.of(rig).framed(resize=(320, 208)), SIZE)[1] == SIZE
-    assert raw_geometry(Rectifier(roi="0,0,8,8"), SIZE) is None
+    assert np.allclose(small.left.maps(seen), shrunk(rig, 2).left.maps(seen))
+    assert Rig.of(rig).framed(resize=(320, 208)).plan(SIZE).warp.seen == SIZE
+    assert Rig().framed("0,0,8,8").plan(SIZE).warp is None
