@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -28,6 +29,7 @@ from diffssr.graphs.structure import Structure
 from diffssr.model.network import Network
 
 PROBE_PIXELS, MAX_PROBES, PROBE_DISPARITY = 10_000, 6, 6
+MAX_SCENES = 20
 FLOAT_ERROR = 1e-3  # a quarter of a level; a uint8 output may be off by one
 # About a minute on two cores. Rounding every tensor takes three times as long, and `verify` does it at any size.
 MOST_FLOP, MOST_ROUNDED_FLOP = 3e12, 1e12
@@ -49,6 +51,13 @@ def probe_tensors(spec: GraphSpec) -> list[NDArray[Any]]:
     return [view if spec.io == "uint8" else to_float(view) for view in views]
 
 
+def _scene_tensors(scenes: Iterable[StereoPair], spec: GraphSpec, flop: float) -> list[NDArray[Any]]:
+    """One crop of each scene, for as many scenes as a CPU runs in about a minute."""
+    count = min(max(int(MOST_FLOP / max(flop, 1)), 1), MAX_SCENES)
+    views = (next(crops(scene, spec.size)).stacked() for scene in islice(scenes, count))
+    return [view if spec.io == "uint8" else to_float(view) for view in views]
+
+
 def affordable_size(graph: onnx.ModelProto, network: Network, size: Size) -> Size:
     """The graph's own size, unless a CPU would need minutes or many GB to run the network at it."""
     flop, memory = cost.flop(Structure(graph)), math.prod(size) / math.prod(network.largest_tile)
@@ -59,11 +68,15 @@ def affordable_size(graph: onnx.ModelProto, network: Network, size: Size) -> Siz
 
 
 def compare(
-    graph: onnx.ModelProto, spec: GraphSpec, network: Network, full: onnx.ModelProto | None = None
+    graph: onnx.ModelProto,
+    spec: GraphSpec,
+    network: Network,
+    full: onnx.ModelProto | None = None,
+    scenes: Iterable[StereoPair] = (),
 ) -> half.Reasons:
     """Hold an FP32 graph to the unswapped network. For FP16, say which tensors must stay FP32 for that to hold.
 
-    `full` is the graph that this one stands for, at its own size.
+    `full` is the graph that this one stands for, at its own size. `scenes` add the ranges of the user's footage.
     """
     others, contract = spec.probe_inputs(), Contract(network, spec).eval()
     feeds = [{INPUT: tensor, **others} for tensor in probe_tensors(spec)]
@@ -81,6 +94,9 @@ def compare(
     if spec.precision == "fp32":
         return {}
     structure = Structure(graph)
+    if own := _scene_tensors(scenes, spec, cost.flop(structure)):
+        _, more = run_with_peaks(graph, [{INPUT: tensor, **others} for tensor in own])
+        peaks = {name: float(np.maximum(peak, more[name])) for name, peak in peaks.items()}
     wide = half.unsafe(graph, peaks if full is None else half.grown(peaks, structure, Structure(full)))
 
     def enough(more: half.Reasons) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import onnx
@@ -12,7 +13,7 @@ import torch
 
 from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
-from diffssr.core.pair import Size
+from diffssr.core.pair import Size, StereoPair
 from diffssr.export import checks, passes
 from diffssr.export.foreign import spliced
 from diffssr.export.fusable.swap import swapped
@@ -30,7 +31,7 @@ from diffssr.model.weights import open_weights
 
 log = logging.getLogger(__name__)
 
-EXPORTER_VERSION = 2  # in the key of every cached export: raise it whenever the same weights give another graph
+EXPORTER_VERSION = 3  # in the key of every cached export: raise it whenever the same weights give another graph
 FOLD_LIMIT = "64KB"  # folding anything larger would store each layer's mask at the image's size
 FREE_SIZE = Size(1555, 21)  # at which a free graph is traced and compared: padded, and in several blocks
 DEFAULT_DENOISE, MAX_DENOISE = 2.0, 64.0
@@ -83,14 +84,16 @@ def exported(
     grids: bool = False,
     denoise: float | None = None,
     noise_input: bool = False,
+    scenes: Iterable[StereoPair] = (),
 ) -> tuple[onnx.ModelProto, GraphSpec]:
+    """Whatever would overflow FP16 on `scenes`, or on a photograph, stays in FP32."""
     if precision not in ("fp16", "fp32") or io not in ("uint8", "float"):
         raise DiffssrError("Export takes precision fp16 or fp32, and io uint8 or float. `calibrate` makes INT8.")
     network = weights.network
     if grids and not network.takes_grids:
         if io != "uint8":
             raise DiffssrError(f"{weights.origin.model} takes a rig's grids only with uint8 ends. Leave out --io.")
-        plain = exported(weights, size, precision, fused=fused, denoise=denoise, noise_input=noise_input)
+        plain = exported(weights, size, precision, fused=fused, denoise=denoise, noise_input=noise_input, scenes=scenes)
         return adapted(*plain, grids=True, grey=False)
     noise_input = noise_input and network.takes_noise
     level = None if noise_input else _level(network, denoise)
@@ -103,7 +106,7 @@ def exported(
     if probe_spec != spec:
         log.info("A CPU would take too long over %s, so the export is compared at %s.", size, probe_spec.size)
     probe = graph if probe_spec == spec else _fp32(contract, network, probe_spec)
-    wide = checks.compare(probe, probe_spec, network, graph)
+    wide = checks.compare(probe, probe_spec, network, graph, scenes)
     if precision == "fp16":
         graph, spec = half.to_fp16(graph, wide), replace(spec, fp32=half.summary(wide))
         if wide:

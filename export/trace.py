@@ -19,7 +19,9 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Size
 from diffssr.export.tidying import tidy
+from diffssr.export.traceable import Traceable
 from diffssr.formats.graph import INPUT, IR_VERSION, OPSET, OUTPUT, GraphSpec
 from diffssr.formats.inputs import NOISE
 from diffssr.model.foreign_code import place
@@ -47,8 +49,8 @@ def traced(contract: nn.Module, spec: GraphSpec, *, free_size: bool = False) -> 
         torch.empty(shape, dtype=torch.uint8 if (name, spec.io) == (INPUT, "uint8") else torch.float32)
         for name, shape in shapes.items()
     )
-    with _quiet(), _module_named(contract), torch.no_grad():
-        with _MaskedAssignments():
+    with _quiet(), _module_named(contract, spec.size), torch.no_grad():
+        with Traceable():
             sides = _free_sides(spec) if free_size else None
             program = torch.export.export(contract, example, dynamic_shapes=sides, strict=False)
         result = torch.onnx.export(
@@ -59,17 +61,6 @@ def traced(contract: nn.Module, spec: GraphSpec, *, free_size: bool = False) -> 
     _name_by_module(result.model)
     result.model.ir_version = IR_VERSION
     return ir.to_proto(result.model)
-
-
-class _MaskedAssignments(torch.overrides.TorchFunctionMode):
-    """`x[mask] = 1` would trace to NonZero, whose size depends on the picture."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.__setitem__:
-            x, mask, value = args
-            if isinstance(mask, Tensor) and mask.dtype == torch.bool and isinstance(value, (int, float)):
-                return x.masked_fill_(mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim)), value)
-        return func(*args, **(kwargs or {}))
 
 
 def _free_sides(spec: GraphSpec) -> Any:
@@ -92,17 +83,18 @@ def _quiet() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _module_named(contract: nn.Module) -> Iterator[None]:
+def _module_named(contract: nn.Module, size: Size) -> Iterator[None]:
     """Turn the exporter's pages into the module and the operator at fault."""
     try:
         yield
     except DiffssrError:
         raise
     except Exception as error:  # the user's own code runs here
-        raise DiffssrError(_explained(error, contract)) from error
+        raise DiffssrError(_explained(error, contract, size)) from error
 
 
-def _explained(error: BaseException, contract: nn.Module) -> str:
+def _traced_to(error: BaseException, contract: nn.Module) -> tuple[str, str, BaseException]:
+    """The module and the operator that the traceback last passed, and the first cause."""
     names = {id(module): name for name, module in contract.named_modules()}
     where, operator, cause = "", "", error
     chain: BaseException | None = error
@@ -118,6 +110,11 @@ def _explained(error: BaseException, contract: nn.Module) -> str:
                 operator = str(own["func"])
             step = step.tb_next
         chain = chain.__cause__
+    return where, operator, cause
+
+
+def _explained(error: BaseException, contract: nn.Module, size: Size) -> str:
+    where, operator, cause = _traced_to(error, contract)
     modules = dict(contract.named_modules())
     if scripted := [name for name, module in modules.items() if isinstance(module, torch.jit.ScriptModule)]:
         return (
@@ -127,8 +124,10 @@ def _explained(error: BaseException, contract: nn.Module) -> str:
     reason, remedy = " ".join(str(cause).strip().partition("\n")[0].split())[:300].rstrip("."), "Write it another way"
     if isinstance(cause, GuardOnDataDependentSymNode):
         reason, remedy = "Python reads a tensor's values", "Keep them in tensors, with torch.where for a branch"
-    elif reason.startswith("No ONNX function found"):
+    elif reason.startswith("No ONNX function found") and "pool" not in operator:
         reason = "ONNX has no such operator"
+    elif any(side % 64 for side in size):
+        remedy = f"If it cannot take {size}, give --net-multiple with what its sides must divide by"
     return (
         f"Cannot trace `{_scope(where) or 'forward'}` ({type(modules.get(where, contract)).__name__})"
         f"{f' at {operator}' if operator else ''}: {reason}{'' if operator else place(cause)}. {remedy}."

@@ -153,14 +153,14 @@ class NetworkOptions:
         CallLayout | None,
         option(
             "NAME",
-            "How it takes the views: pair (left, right), channels (1x6xHxW), batch (2x3xHxW) or single (1x3xHxW). "
-            "By default a trial call finds it.",
+            "How it takes the views: pair (left, right), channels (1x6xHxW), batch (2x3xHxW), single (1x3xHxW) or luma "
+            "(1x1xHxW). Trial calls find this and the options below, unless they are given.",
             NETWORK,
         ),
     ] = None
-    net_scale: Annotated[int | None, option("N", "Its scale. By default a trial call finds it.", NETWORK)] = None
+    net_scale: Annotated[int | None, option("N", "Its scale.", NETWORK)] = None
     net_multiple: Annotated[int | None, option("N", "Pad height and width to a multiple of this.", NETWORK)] = None
-    net_range: Annotated[int | None, option("1|255", "Its value for white. By default 1.", NETWORK)] = None
+    net_range: Annotated[int | None, option("1|255", "Its value for white.", NETWORK)] = None
 
     def wrap(self, model: Any) -> Any:
         """The model argument, as a `Foreign` if any of the options was given."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 # In the order in which they are tried: a network that can use both views gets both.
-CallLayout = Literal["pair", "channels", "batch", "single"]
+CallLayout = Literal["pair", "channels", "batch", "single", "luma"]
 MAX_MULTIPLE = 512
 
 
@@ -25,12 +25,14 @@ MAX_MULTIPLE = 512
 class Foreign:
     """A network of your own, and how to call it. It serves wherever a model does.
 
+    Trial calls find whatever is left out.
+
     Args:
         model: An `nn.Module`, which is copied and never changed; `FILE.py:NAME`, where NAME is a function that
             returns one with its weights loaded; or an `.onnx` file that diffssr did not export.
-        layout: How it takes the RGB views: `pair` is (left, right), each [1, 3, H, W]; `channels` is [1, 6, H, W];
-            `batch` is [2, 3, H, W]; `single` is [1, 3, H, W], once for each view. By default a trial call finds it.
-        scale: By default a trial call finds it. Give it if the network leaves its own padding on the output.
+        layout: How it takes the views: `pair` is (left, right), each [1, 3, H, W]; `channels` is [1, 6, H, W];
+            `batch` is [2, 3, H, W]; `single` is [1, 3, H, W], once for each view; `luma` is [1, 1, H, W], likewise.
+        scale: Give it if the network leaves its own padding on the output.
         multiple: Height and width are padded to a multiple of this, and the output is cropped.
         range: The value of white in its input and output: 1 or 255.
     """
@@ -39,15 +41,20 @@ class Foreign:
     _: KW_ONLY
     layout: CallLayout | None = None
     scale: int | None = None
-    multiple: int = 1
-    range: int = 1
+    multiple: int | None = None
+    range: int | None = None
 
     def __post_init__(self) -> None:
         for flag, value, allowed, wording in (
-            ("layout", self.layout, (None, *get_args(CallLayout)), "pair, channels, batch or single"),
+            ("layout", self.layout, (None, *get_args(CallLayout)), "pair, channels, batch, single or luma"),
             ("scale", self.scale, (None, *range(1, MAX_SCALE + 1)), f"a whole number from 1 to {MAX_SCALE}"),
-            ("multiple", self.multiple, range(1, MAX_MULTIPLE + 1), f"a whole number from 1 to {MAX_MULTIPLE}"),
-            ("range", self.range, (1, 255), "1 or 255"),
+            (
+                "multiple",
+                self.multiple,
+                (None, *range(1, MAX_MULTIPLE + 1)),
+                f"a whole number from 1 to {MAX_MULTIPLE}",
+            ),
+            ("range", self.range, (None, 1, 255), "1 or 255"),
         ):
             if value not in allowed:
                 raise DiffssrError(f"--net-{flag} cannot be {value}. Give {wording}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import re
 import sys
 import traceback
 import types
@@ -31,9 +32,12 @@ def from_file(path: Path, name: str) -> nn.Module:
             found = getattr(module, name, None)
             network = found() if callable(found) and not isinstance(found, nn.Module) else found
     except (Exception, SystemExit) as error:
-        raise DiffssrError(
-            f"{path.name}:{name} failed with {explained(error)}. Mend that: {name}() is called with no arguments."
-        ) from error
+        remedy = f"Mend that: {name}() is called with no arguments."
+        if isinstance(error, ModuleNotFoundError):
+            remedy = "Install it, or if only training needs it, stand in for it as docs/own-network.md shows."
+        elif re.search(r'Unexpected key.*"(params_ema|params|state_dict|model)"', str(error)):
+            remedy = "The weights lie under one of the checkpoint's keys, such as params_ema: load that entry."
+        raise DiffssrError(f"{path.name}:{name} failed with {explained(error)}. {remedy}") from error
     if found is None:
         own = [k for k, v in vars(module).items() if callable(v) and getattr(v, "__module__", "") == module.__name__]
         raise DiffssrError(f"{path} has no {name}. Name a function that returns the network. It has: {own}.")

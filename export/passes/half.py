@@ -25,6 +25,10 @@ HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
 SUMS = {"Add", "Sub"}
 SCALINGS = {"Mul", "Div", "Pow", "Sqrt", "Reciprocal"}
 REDUCTIONS = {"ReduceMean", "ReduceSum"}
+# A picture a little brighter than any probe makes these overflow, so no measured range is trusted.
+UNBOUNDED = {"Exp", "Sinh", "Cosh"}
+SATURATING = {"Log", "Reciprocal", "Tanh", "Sigmoid", "Softmax", "Softplus"}
+REACH = 12  # nodes from an exponential to the division that brings it back, in a pooling or a softmax
 # Inputs that are float32 whatever the data's type.
 ALWAYS_FLOAT = {("Resize", 1), ("Resize", 2)}
 
@@ -101,7 +105,29 @@ def unsafe(model: onnx.ModelProto, peaks: Mapping[str, float]) -> Reasons:
             widen_back(node, "is a term of a sum that cancels", low=CANCELLED * size)
         elif scales:
             widen_back(node, "reaches only {:.3g}", high=SMALLEST)
-    return reasons
+    return _exponentials(graph, body) | reasons
+
+
+def _exponentials(graph: ir.Graph, body: set[ir.Node]) -> Reasons:
+    """Each exponential of the picture, and every tensor between it and a node that brings it back into range."""
+    steps: dict[ir.Node, int] = {}  # since an exponential
+    pending: list[ir.Node] = []
+    for node in (node for node in graph if node in body):
+        counts = [steps.get(value.producer()) if value else None for value in node.inputs]  # type: ignore[arg-type]
+        nearest = min((count for count in counts if count is not None), default=REACH)
+        if node.op_type in UNBOUNDED:
+            steps[node] = 0
+            pending.append(node)
+        elif node.op_type in SATURATING or (node.op_type == "Div" and counts[1] is not None):
+            pending += node.predecessors()
+        elif nearest < REACH:
+            steps[node] = nearest + (node.op_type not in MOVES)
+    found = set[ir.Node]()
+    for node in pending:
+        if node in steps and node not in found:
+            found.add(node)
+            pending += node.predecessors() if node.op_type not in UNBOUNDED else ()
+    return {_name(value): "has no bound" for node in graph if node in found for value in node.outputs}
 
 
 def grown(peaks: Mapping[str, float], probe: Structure, full: Structure) -> dict[str, float]:

@@ -1,18 +1,21 @@
 """What FP16 cannot carry stays in FP32, in networks that we have never seen."""
 
+import numpy as np
 import onnx
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from diffssr import export_onnx, load_runner
+from diffssr import Foreign, StereoPair, export_onnx, load_runner
 from diffssr.core.pair import Size
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.export import checks
 from diffssr.export.passes import half
+from diffssr.export.run import exported
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import Structure, read_graph
+from diffssr.model import foreign
 from tests.support.making import drawn_pair
 from tests.support.networks import Step
 
@@ -56,6 +59,31 @@ def test_a_step_that_fp16_would_spoil_stays_in_fp32(function, reason, tmp_path):
     structure = Structure(model)
     convolutions = [node for node in structure.nodes if node.op_type == "Conv"]
     assert structure.types[convolutions[-1].output[0]] == onnx.TensorProto.FLOAT16
+
+
+def soft_pool(x):
+    weights = x.exp()
+    return F.interpolate(F.avg_pool2d(weights * x, 2) / F.avg_pool2d(weights, 2), scale_factor=2)
+
+
+def test_an_exponential_stays_in_fp32_though_no_probe_overflows_it(tmp_path):
+    export_onnx(Around(soft_pool), "32x16", tmp_path / "pool.onnx")
+    structure = Structure(read_graph(tmp_path / "pool.onnx")[0])
+    types = [(node.op_type, structure.types[node.output[0]]) for node in structure.nodes]
+    assert {dtype for kind, dtype in types if kind in ("Exp", "AveragePool", "Div")} == {onnx.TensorProto.FLOAT}
+    assert {dtype for kind, dtype in types if kind == "Conv"} == {onnx.TensorProto.FLOAT16}
+
+
+def test_the_users_footage_adds_its_ranges():
+    """Only pure green, which the probe's photograph lacks, passes the first layer."""
+    network = Around(lambda x: (x.relu() * 1e3).abs().mul(1e3).sqrt() / 1e3)
+    with torch.no_grad():
+        network.first.weight.zero_()[:, :, 1, 1] = torch.tensor([-1.0, 1, -1])
+        network.first.bias.fill_(-0.5)
+    green = StereoPair(*np.broadcast_to(np.uint8([0, 255, 0]), (2, 16, 32, 3)))
+    weights = foreign.load(Foreign(network))
+    assert not exported(weights, green.size)[1].fp32
+    assert "reaches 5e+05" in "".join(exported(weights, green.size, scenes=[green])[1].fp32)
 
 
 def test_without_that_a_running_sum_is_spoilt(tmp_path):

@@ -2,8 +2,10 @@
 
 import functools
 
+import onnx
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from diffssr import DiffssrError, export_onnx, load_runner
@@ -50,4 +52,50 @@ def test_a_number_assigned_through_a_mask_is_traced(tmp_path):
     network, pair = Single(body=Step(clipped)), drawn_pair(0, 24, 16)
     export_onnx(network, pair.size, tmp_path / "net.onnx", precision="fp32")
     graph, module = load_runner(tmp_path / "net.onnx")(pair), load_runner(network)(pair)
+    assert abs(graph.left.astype(int) - module.left).max() <= 1
+
+
+class Folding(nn.Module):
+    """Two branches, folded into one convolution at each call. Its weight is over onnxsim's limit for folding."""
+
+    def __init__(self, store):
+        super().__init__()
+        self.store = store
+        self.wide, self.point, self.folded = (nn.Conv2d(48, 48, side, padding=side // 2) for side in (3, 1, 3))
+
+    def forward(self, x):
+        self.sum = self.wide.weight.data.clone() + F.pad(self.point.weight.data, (1, 1, 1, 1))
+        return self.store(self.folded, self.sum, x)
+
+
+def by_data(conv, weight, x):
+    conv.weight.data = weight
+    return conv(x)
+
+
+def by_copy(conv, weight, x):
+    conv.weight.data.copy_(weight)
+    return conv(x)
+
+
+def by_call(conv, weight, x):
+    return F.conv2d(x, weight, conv.bias, padding=1)
+
+
+@pytest.mark.parametrize("store", [by_data, by_copy, by_call])
+def test_branches_that_fold_at_each_call_become_one_convolution(store, tmp_path):
+    export_onnx(Single(body=Folding(store), channels=48), "16x8", tmp_path / "net.onnx")
+    graph = onnx.load(tmp_path / "net.onnx").graph
+    weights = [node.input[1] for node in graph.node if node.op_type == "Conv"]
+    assert len(weights) == 3 and set(weights) <= {tensor.name for tensor in graph.initializer}
+
+
+def test_adaptive_pooling_is_exact_at_a_size_that_does_not_divide(tmp_path):
+    def pooled(x):
+        size = x.shape[2] // 4, x.shape[3] // 4
+        return F.interpolate(nn.AdaptiveMaxPool2d(size)(x) + F.adaptive_avg_pool2d(x, size), x.shape[2:])
+
+    network, pair = Single(body=Step(pooled)), drawn_pair(0, 26, 15)
+    export_onnx(network, pair.size, tmp_path / "net.onnx", precision="fp32")
+    graph, module = load_runner(tmp_path / "net.onnx")(pair), load_runner(network, backend="pytorch")(pair)
     assert abs(graph.left.astype(int) - module.left).max() <= 1

@@ -62,14 +62,14 @@ def test_the_users_module_is_left_as_it_was():
 def test_sides_are_padded_to_the_multiple():
     network = Single(body=nn.Sequential(nn.PixelUnshuffle(4), nn.PixelShuffle(4)))
     with pytest.raises(DiffssrError, match=r"21x13.*--net-multiple"):
-        opened(network).network(IMAGE)
+        opened(Foreign(network, multiple=1)).network(IMAGE)
     padded = F.pad(IMAGE, (0, 3, 0, 3), "reflect")
     torch.testing.assert_close(opened(Foreign(network, multiple=4)).network(IMAGE), network(padded)[..., :26, :42])
 
 
 def test_a_network_that_drops_odd_rows_is_caught():
     with pytest.raises(DiffssrError, match=r"gave 40x24.*--net-multiple"):
-        opened(Step(lambda x: doubled(doubled(F.avg_pool2d(x, 2))))).network(IMAGE)
+        opened(Foreign(Step(lambda x: doubled(doubled(F.avg_pool2d(x, 2)))), multiple=1)).network(IMAGE)
 
 
 def test_a_given_scale_crops_the_networks_own_padding():
@@ -85,7 +85,7 @@ def test_the_range_is_converted_and_a_wrong_one_is_noticed(caplog):
     network = Step(lambda x: doubled(x).round())
     output = opened(Foreign(network, range=255)).network(IMAGE)
     assert (output - doubled(IMAGE)).abs().max() <= 0.51 / 255 and not caplog.records
-    opened(network)
+    opened(Foreign(network, range=1))
     assert "--net-range" in caplog.text
 
 
@@ -103,7 +103,7 @@ def test_nan_gives_no_picture():
         (lambda: Foreign(Single(), range=256), "1 or 255"),
         (lambda: Foreign("rt-x2", multiple=8), "Leave out"),
         (lambda: Foreign("missing.onnx"), "neither a file"),
-        (lambda: opened(Foreign(Single(), layout="channels")), r"Given \[1, 6, H, W\]: RuntimeError.*networks.py"),
+        (lambda: opened(Foreign(Single(), layout="channels")), r"given \[1, 6, H, W\].*RuntimeError.*networks.py"),
         (lambda: opened(nn.Conv2d(3, 1, 1)), r"\[\[2, 1, 32, 64\]\], not two RGB views"),
         (lambda: opened(Single().state_dict()), "OrderedDict is not a model"),
         (lambda: open_weights(Single(), "This test", strip=2), "--strip"),
