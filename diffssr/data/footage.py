@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from diffssr.core.pair import StereoPair
 from diffssr.data.capture import Capture
 from diffssr.data.reader import ImageRecording, open_recording
 from diffssr.rig.rectifier import RigFiles
+
+log = logging.getLogger(__name__)
 
 VIDEO_STRIDE = 5  # neighbouring frames add little
 
@@ -51,8 +54,15 @@ class Footage:
 
     def recorded(self, wanted: Callable[[int], bool] = lambda _: True) -> Iterator[tuple[str, StereoPair]]:
         """The named pairs whose index is wanted, not rectified."""
-        chosen = self._recording.select(lambda i: i % self._stride == 0 and wanted(i // self._stride))
-        return ((timed.take.name, timed.pair) for timed in chosen)
+        first = None
+        for timed in self._recording.select(lambda i: i % self._stride == 0 and wanted(i // self._stride)):
+            first = first or timed.take.rig
+            if timed.take.rig is not first:
+                log.warning(
+                    "The CameraInfo has changed by %s, so the pairs from there on are left out.", timed.take.name
+                )
+                return
+            yield timed.take.name, timed.pair
 
     def __iter__(self) -> Iterator[tuple[str, StereoPair]]:
         return ((name, self.rig.rectify(pair)) for name, pair in self.recorded())

@@ -23,7 +23,7 @@ from diffssr.data.stamps import SECOND, folder_stamps
 from diffssr.data.video import StereoVideo, Timing
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
-from diffssr.ros.bags import BagImage, StereoBag, is_bag
+from diffssr.ros.bags import StereoBag, is_bag
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,7 @@ def open_recording(
     if recording.is_top_bottom():
         log.warning("The views of %s are one above the other, so it is read as with --top-bottom.", recording.name)
         recording = opened(replace(capture, top_bottom=True))
+    recording.fit_rig()
     if isinstance(recording, ImageRecording):
         recording.refuse_wrong_rig()
     return recording
@@ -203,12 +204,10 @@ class TopicRecording(Recording):
             raise DiffssrError(f"The rig in {path} is of its pictures as they were recorded. Leave out --flip.")
         self.apart, self.count = len(bag.topics) == 2, bag.count
         self.files += bag.files
+        self._has_own_rig = not rig.has_cameras
 
     def _takes(self) -> Iterator[Take]:
         for i, shots in enumerate(self.bag.frames(self.pairer)):
-            name, stamps = f"frame {i} of {self.files[0].name}", (shots[0].ns, shots[-1].ns)
-            yield Take(name, partial(_unpacked, shots), stamps, rig=shots[0].rig)
-
-
-def _unpacked(shots: tuple[BagImage, ...]) -> tuple[list[Picture], None]:
-    return [Picture(shot.image) for shot in shots], None
+            load = partial(_decoded, [Picture(shot.image) for shot in shots], None)
+            own = shots[0].rig if self._has_own_rig else None
+            yield Take(f"frame {i} of {self.files[0].name}", load, (shots[0].ns, shots[-1].ns), rig=own)

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +22,7 @@ from diffssr.data.eyes import Arrangement, check_eyes, splits_otherwise
 from diffssr.data.images import Picture, as_pair, reduced
 from diffssr.data.layout import Layout, flipped
 from diffssr.data.video import Timing
-from diffssr.rig.alignment import Alignment
+from diffssr.rig.alignment import Alignment, fitted
 from diffssr.rig.rig import Rig
 
 log = logging.getLogger(__name__)
@@ -104,7 +103,7 @@ class Recording(ABC):
 
     def select(self, wanted: Callable[[int], bool]) -> Iterator[TimedPair]:
         """The pairs whose index is wanted. The others are decoded only if their format demands it."""
-        return (self.read(take) for i, take in zip(count(), self.takes()) if wanted(i))
+        return (self.read(take) for i, take in enumerate(self.takes()) if wanted(i))
 
     def read(self, take: Take) -> TimedPair:
         stored, stated = take.load()
@@ -135,6 +134,13 @@ class Recording(ABC):
             if (wrong := splits_otherwise(picture, self.capture.layout, self.rig)) is not None:
                 return wrong
         return False
+
+    def fit_rig(self) -> None:
+        """Let the first pair choose among the ways to read the rig's files."""
+        for take in self.glance() if self.rig.files else ():
+            with suppress(DiffssrError):  # a bad pair is reported when its turn comes
+                self.rig = fitted(self.rig, self.read(take).pair)
+                return
 
     def check(self) -> None:
         """Warn if the first pairs' rows are apart, or their eyes swapped. A stream watches for that all along."""

@@ -25,7 +25,7 @@ class RecordingSource(Source):
         stated = recording.stated or Layout()  # which an output keeps
         capture = recording.capture.laid_out(top_bottom=stated.top_bottom, swap=stated.swap)
         super().__init__(recording.name, capture, live=False, timing=recording.timing)
-        self.recording, self.pairer = recording, recording.pairer
+        self.recording, self.pairer, self.rig = recording, recording.pairer, recording.rig
         self.files, self.audio, self.count = recording.files, recording.audio, recording.count
 
     def _jobs(self) -> list[Callable[[], None]]:

@@ -28,7 +28,7 @@ from diffssr.data.video import Timing
 from diffssr.live.cameras import Camera
 from diffssr.live.channel import Channel, Silence
 from diffssr.live.frame import SECOND, Arrival, Shot, clock_ns
-from diffssr.rig.rectifier import Rectifier
+from diffssr.rig.rig import Rig
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Source(ABC):
         self._depth = BitDepth(name, capture.bit_depth)
         self.files: list[Path] = []
         self.audio: Path | None = None
-        self.rig: Rectifier | None = None  # a bag's or a topic's own, set before the first pair
+        self.rig: Rig | None = None  # a recording's or a topic's, set before the first pair
         self.topics: tuple[str, ...] = ()  # that the pairs are read from
         self.trouble: str | None = None  # why no pairs come, if that is known; the next pair clears it
         self.grace = capture.timeout / 2  # the seconds that `close` gives the threads to release what they hold

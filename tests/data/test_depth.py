@@ -9,6 +9,7 @@ from PIL import Image, PngImagePlugin
 
 from diffssr import Capture, read_pair
 from diffssr.data.reader import open_recording
+from tests.support import bags
 from tests.support.making import load
 from tests.support.upscaling import BICUBIC, warnings_in
 
@@ -93,3 +94,13 @@ def test_16_bit_colour_is_turned_upright_on_both_pages(tmp_path):
             file.write(deep(np.rot90(view), 12), photometric="rgb", extratags=[(274, "H", 1, 6)])
     (timed,) = open_recording(tmp_path / "a.tif")
     assert np.array_equal(timed.pair.views, views)
+
+
+@pytest.mark.parametrize(("flags", "peak", "words"), [((), 255, "as 14 bits"), (("--bit-depth", 16), 64, "")])
+def test_a_bag_is_read_as_a_file_is(cli, tmp_path, flags, peak, words):
+    image = bags.Messages().image
+    views = {bags.LEFT: RAMP // 8, bags.RIGHT: RAMP}
+    bag = bags.write(tmp_path / "a.mcap", [(k, image(deep(v, 14), bags.START, "mono16")) for k, v in views.items()])
+    assert words in cli("stream", bag, "-o", tmp_path / "out", *BICUBIC, *flags).err
+    peaks = [load(tmp_path / "out" / eye / "000000.png").max() for eye in ("left", "right")]
+    assert peaks == pytest.approx([peak // 8, peak], abs=2)

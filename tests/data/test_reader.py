@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from diffssr.data.footage import Footage
 from diffssr.data.reader import open_recording
-from tests.support import flags, making
+from tests.support import bags, flags, making
 from tests.support.upscaling import BICUBIC
 
 PAIR = making.drawn_pair(0)
@@ -65,3 +66,10 @@ def test_grey_pictures_stay_one_channel(tmp_path):
     for path, view in zip(files, PAIR.greyed().views, strict=True):
         making.save(path, view)
     assert [timed.pair.channels for timed in open_recording(*files)] == [1]
+
+
+def test_a_data_set_ends_where_a_bags_camera_info_changes(tmp_path, caplog):
+    made, pairs = bags.Messages(), [making.noise_pair(16, 16)] * 8
+    bag = bags.write(tmp_path / "a.mcap", [*made.camera(pairs), *made.camera(pairs, first=8, focal=200.0)])
+    assert [name for name, _ in Footage(bag)] == ["frame 0 of a.mcap", "frame 5 of a.mcap"]
+    assert "CameraInfo has changed by frame 10" in caplog.text
