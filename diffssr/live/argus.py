@@ -7,12 +7,13 @@ for a failure only in what it prints.
 from __future__ import annotations
 
 import logging
+import math
 import re
 import signal
 import socket
+import struct
 import subprocess
-import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from io import BufferedIOBase
@@ -30,8 +31,10 @@ from diffssr.live.settings import Capture, WhiteBalance
 log = logging.getLogger(__name__)
 
 ELEMENT, DEFAULT_SIZE, DEFAULT_FPS = "nvarguscamerasrc", Size(640, 360), 30
-# The muxer puts each picture's length ahead of it.
-TO_SOCKET = "videoconvert ! video/x-raw,format=BGRx ! multipartmux name=pictures ! fdsink sync=false fd={}"
+# The GStreamer Data Protocol sends the caps, and then each buffer with its time.
+TO_SOCKET = "videoconvert ! video/x-raw,format=BGRx ! gdppay crc-header=false ! fdsink sync=false fd={}"
+GDP_HEADER = struct.Struct(">4xHIQ44x")  # a packet's type, its payload's length and its timestamp
+GDP_BUFFER, GDP_CAPS, NO_TIME = 1, 2, 2**64 - 1
 APPSINK = r"(?:video/x-raw[^!]*\bBGR\b[^!]*!\s*)?appsink\b(?:\s+[\w-]+\s*=\s*\S+)*"
 MAX_SQUEEZE, RELEASE_SECONDS = 1.03, 3
 RESTART = "`sudo systemctl restart nvargus-daemon`"
@@ -48,23 +51,16 @@ REMEDIES = {
 
 @dataclass
 class _Printed:
-    """What the element and gst-launch say as they start."""
+    """What the element says as it starts."""
 
     modes: list[tuple[Size, int]] = field(default_factory=list)  # each with its highest rate
     mode: int = -1  # the one in use
-    size: Size = DEFAULT_SIZE  # of the pictures, once `sized` is set
-    sized: threading.Event = field(default_factory=threading.Event)
 
     def listen(self, line: str) -> None:
         if match := re.search(r"(\d+) x (\d+) FR = (\d+)[.,](\d)", line):
             self.modes.append((Size(int(match[1]), int(match[2])), int(match[3]) + (match[4] >= "5")))
         elif match := re.search(r"Camera mode\s*= (\d+)", line):
             self.mode = int(match[1])
-        elif re.search(r":pictures\.\w+:sink.*caps = ", line):
-            sides = dict(re.findall(r"\b(width|height)=\(int\)(\d+)", line))
-            if len(sides) == 2:
-                self.size = Size(int(sides["width"]), int(sides["height"]))
-                self.sized.set()
 
 
 class Sensor:
@@ -138,11 +134,11 @@ def shots(pipeline: str, name: str, timeout: float, printed: _Printed | None = N
             end = TO_SOCKET.format(theirs.fileno())
             whole, had_appsink = re.subn(APPSINK, end, pipeline)
             whole = whole if had_appsink else f"{pipeline} ! {end}"
-            launch = Launch(whole, "-v", listen=printed.listen, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+            launch = Launch(whole, listen=printed.listen, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
         try:
             ours.settimeout(timeout * 3 / 4)  # so that this message comes before the stream's own
             with ours.makefile("rb") as stream, suppress(TimeoutError):
-                while shot := _next_shot(stream, printed):
+                for shot in _received(stream):
                     count += 1
                     ours.settimeout(timeout / 4)
                     yield shot
@@ -158,19 +154,27 @@ def shots(pipeline: str, name: str, timeout: float, printed: _Printed | None = N
         raise DiffssrError(f"Cannot read {name}: {cause.rstrip('.')}. {remedy}{_listed(printed)}")
 
 
-def _next_shot(stream: BufferedIOBase, printed: _Printed) -> Shot | None:
-    """None at the end."""
-    for line in stream:
-        if line.startswith(b"Content-Length:"):
-            ns, length = clock_ns(), int(line.partition(b":")[2])
-            stream.readline()
-            if len(data := stream.read(length)) < length:
-                break
-            if not printed.sized.wait(RELEASE_SECONDS) or length != 4 * printed.size.width * printed.size.height:
+def _received(stream: BufferedIOBase) -> Iterator[Shot]:
+    """Each picture, stamped with its buffer's time, which follows the sensor's clock and not our scheduling."""
+    # A buffer's time counts from the start of its own pipeline. No picture arrives before it is taken, so the
+    # one that arrived soonest after its time tells best when that start was.
+    start_ns = NO_TIME
+    shape = 0, 0, 4
+    while len(header := stream.read(GDP_HEADER.size)) == GDP_HEADER.size:
+        arrived_ns = clock_ns()
+        kind, length, buffer_ns = GDP_HEADER.unpack(header)
+        if len(payload := stream.read(length)) < length:
+            return
+        if kind == GDP_CAPS:
+            sides = dict(re.findall(rb"\b(width|height)=\(int\)(\d+)", payload))
+            shape = int(sides[b"height"]), int(sides[b"width"]), 4
+        elif kind == GDP_BUFFER:
+            if length != math.prod(shape):
                 raise DiffssrError("The camera's pictures are not of the size that it states. Try another size.")
-            image = np.frombuffer(data, np.uint8).reshape(*printed.size[::-1], 4)
-            return Shot(np.asarray(cv2.cvtColor(image, cv2.COLOR_BGRA2RGB), np.uint8), ns)
-    return None
+            image = cv2.cvtColor(np.frombuffer(payload, np.uint8).reshape(shape), cv2.COLOR_BGRA2RGB)
+            if buffer_ns != NO_TIME:
+                start_ns = min(start_ns, arrived_ns - buffer_ns)
+            yield Shot(np.asarray(image, np.uint8), arrived_ns if buffer_ns == NO_TIME else start_ns + buffer_ns)
 
 
 def _listed(printed: _Printed) -> str:

@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+import time
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -12,7 +14,8 @@ import pytest
 from diffssr import Capture, open_stream
 from diffssr.core.pair import Size
 from diffssr.live import sources
-from diffssr.live.argus import Sensor
+from diffssr.live.argus import Sensor, shots
+from diffssr.live.frame import clock_ns
 
 REAL = shutil.which("gst-launch-1.0")
 SMALL = ("--capture-size", "64x36", "--raw", "--frames", 2)
@@ -102,3 +105,13 @@ def test_a_pc_is_told_what_is_missing(cli, monkeypatch):
     cli("stream", "csi", "--raw").refused("need a Jetson")
     monkeypatch.setenv("PATH", "")
     cli("stream", "csi", "--raw").refused("sudo apt install gstreamer1.0-tools")
+
+
+def test_pictures_that_are_read_late_keep_the_times_of_their_buffers(jetson):
+    pipeline = "nvarguscamerasrc ! video/x-raw,width=8,height=8,framerate=50/1"
+    with closing(shots(pipeline, "csi", 60)) as pictures:
+        next(islice(pictures, 15, None))
+        time.sleep(0.3)  # as behind a busy interpreter
+        stamps = [shot.ns for shot in islice(pictures, 5)]
+        age = clock_ns() - stamps[-1]
+    assert np.diff(stamps).tolist() == [20 * 10**6] * 4 and 10**8 < age < 30 * 10**9
