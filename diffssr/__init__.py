@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from diffssr.export.run import export_onnx
     from diffssr.formats.artifacts import Foreign
     from diffssr.live.frame import Frame
-    from diffssr.live.run import calibrate_rig, open_stream, run_stream
+    from diffssr.live.output import run_stream
+    from diffssr.live.run import calibrate_rig, open_stream
     from diffssr.rig.rectifier import Rectifier
     from diffssr.runtime.load import load_runner
     from diffssr.train.run import train_model
@@ -53,7 +54,7 @@ _MODULES = {
     "load_runner": "runtime.load",
     "open_stream": "live.run",
     "read_pair": "data.images",
-    "run_stream": "live.run",
+    "run_stream": "live.output",
     "train_model": "train.run",
     "upscale_files": "upscale",
     "verify_artifact": "deploy.verify",

@@ -29,7 +29,9 @@ from diffssr.data.video import VIDEO_SUFFIXES
 from diffssr.formats.artifacts import Model, name_of
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.live.opening import source_of
-from diffssr.live.run import check_outputs, open_stream, run_stream
+from diffssr.live.output import Output
+from diffssr.live.run import open_stream
+from diffssr.live.sinks import NOT_A_VIDEO
 from diffssr.rig.camera_info import InfoFolder
 from diffssr.rig.framing import RoiLike
 from diffssr.rig.rectifier import RigFiles
@@ -67,7 +69,8 @@ def upscale_files(
     max_skew_ms: float | None = None,
     bit_depth: int | None = None,
     topics: tuple[str, str] | None = None,
-    keep_topics: bool = False,
+    qp: int | None = None,
+    keep_topics: bool | None = None,
     rig: RigFiles = (),
     baseline_mm: float | None = None,
     rectify: Order = "after",
@@ -93,7 +96,8 @@ def upscale_files(
         max_skew_ms: Where the eyes pair by time, leave out pictures further apart. By default half a frame.
         bit_depth: How many bits of a 16-bit picture are used. By default the fewest that hold its values.
         topics: A bag's left and right image topics, if it has several.
-        keep_topics: Copy a bag's other topics into the `.mcap` too.
+        qp: A video's H.264 quantiser, from 0 to 51. A higher one gives a smaller file with less detail. By default 8.
+        keep_topics: From a bag to an .mcap the other topics are copied too, unless this is False.
         rig: Rig files or a Rectifier. The output is then rectified, and gets `camera_info` files.
         baseline_mm: The distance between the cameras, if the rig's unit is unclear.
         rectify: `after` the network, which then sees the sensor's own pixels, or `before` it.
@@ -113,21 +117,19 @@ def upscale_files(
     if share.step > 1 and not (isinstance(recording, ImageRecording) and recording.is_folder):
         raise DiffssrError(f"--shard splits a folder, and would change nothing for {source}. Leave it out.")
     if not isinstance(recording, ImageRecording):
-        return _upscale_stream(recording, output, model, running, keep_topics=keep_topics)
-    if keep_topics:
+        return _upscale_stream(recording, Output(output, qp=qp, keep_topics=keep_topics), model, running)
+    if qp is not None:
+        raise DiffssrError(NOT_A_VIDEO)
+    if keep_topics is not None:
         raise DiffssrError(f"--keep-topics is for a bag, and would change nothing for {source}. Leave it out.")
     if recording.is_folder:
         return _upscale_folder(recording, output, model, running, share)
     return _upscale_pair(recording, output, model, running)
 
 
-def _upscale_stream(
-    recording: Recording, output: Path, model: Model, running: dict[str, Any], *, keep_topics: bool
-) -> Upscaled:
-    source = source_of(recording)
-    check_outputs(source, output, frames=None, keep_topics=keep_topics)
-    with open_stream(source, model=model, **running) as stream:
-        summary = run_stream(stream, output, keep_topics=keep_topics)
+def _upscale_stream(recording: Recording, output: Output, model: Model, running: dict[str, Any]) -> Upscaled:
+    with open_stream(source_of(recording), model=model, on_start=output.check, **running) as stream:
+        summary = output.run(stream)
     return Upscaled(summary.backend, summary.frames, model=name_of(model))
 
 

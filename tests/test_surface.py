@@ -125,7 +125,7 @@ def test_the_preview_keeps_its_routes(caplog):
                 answers[route] = answer.headers.get_content_type(), answer.read()
 
     caplog.set_level("INFO", "diffssr")
-    with diffssr.open_stream(pairs(), model="bicubic-x2") as stream:
-        diffssr.run_stream(stream, preview="127.0.0.1:0")
+    with diffssr.open_stream(pairs(), model="bicubic-x2", preview="127.0.0.1:0") as stream:
+        diffssr.run_stream(stream)
     assert {route: kind for route, (kind, _) in answers.items()} == SURFACE["routes"]
     assert set(SURFACE["attributes"]["Summary"]) - {"line"} <= set(json.loads(answers["/summary.json"][1]))

@@ -279,7 +279,7 @@ def test_a_flag_that_does_not_apply_is_refused(cli, tmp_path, source, flags):
 
 
 def test_a_videos_bad_output_is_refused_before_the_model_is_built(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr("diffssr.live.run.load_runner", lambda *_, **__: pytest.fail("the model was opened"))
+    monkeypatch.setattr("diffssr.live.upscaler.open_runner", lambda *_, **__: pytest.fail("the model was opened"))
     video = making.write_video(tmp_path / "in.mp4", [np.zeros((16, 32, 3), np.uint8)])
     cli("upscale", video, "-o", making.write_pairs(tmp_path / "used", 1, width=16, height=16)).refused("not empty")
 

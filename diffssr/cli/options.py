@@ -53,4 +53,11 @@ Rectify = Annotated[
     Literal["after", "before"], option("after|before", "Rectify after the network, or before it.", GEOMETRY)
 ]
 Roi = Annotated[str | None, option("X,Y,W,H", "Upscale only this part of the rectified views.", GEOMETRY)]
+Qp = Annotated[
+    int | None, option("0..51", "A video's H.264 quantiser. Higher is smaller, with less detail. By default 8.", OUTPUT)
+]
+KeepTopics = Annotated[
+    bool | None,
+    flag("--keep-topics/--no-keep-topics", "From a bag to an .mcap, the other topics are kept by default.", OUTPUT),
+]
 Frames = Annotated[int | None, option("N", "Stop after this many pairs.", OUTPUT)]

@@ -14,9 +14,6 @@ from diffssr.formats.shipped import DEFAULT_MODEL
 EXAMPLE = "diffssr upscale left.png right.png -o out"
 
 Shard = Annotated[str, o.option("I/N", "Take every Nth pair of a folder, from pair I (0 to N-1).", o.INPUT)]
-KeepTopics = Annotated[
-    bool, o.flag("--keep-topics", "With a bag and -o FILE.mcap, copy its other topics too.", o.INPUT)
-]
 
 
 def command(
@@ -28,7 +25,8 @@ def command(
     running: g.RunOptions,
     reading: g.InputOptions,
     shard: Shard = "0/1",
-    keep_topics: KeepTopics = False,
+    qp: o.Qp = None,
+    keep_topics: o.KeepTopics = None,
     geometry: g.RigOptions,
     network: g.NetworkOptions,
     as_json: o.Json = False,
@@ -36,7 +34,7 @@ def command(
     """Upscale images, folders, video or a bag."""
     result = diffssr.upscale_files(
         source, right, output=output, model=network.wrap(model),
-        shard=shard, keep_topics=keep_topics, **vars(reading), **vars(geometry), **vars(running),
+        shard=shard, qp=qp, keep_topics=keep_topics, **vars(reading), **vars(geometry), **vars(running),
     )  # fmt: skip
     skipped = f" {result.skipped} were already done." if result.skipped else ""
     failures = (f"Left out: {reason}" for reason in result.failed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,13 +12,16 @@ from diffssr.core.pair import StereoPair
 from diffssr.live.channel import Channel
 from diffssr.live.frame import Arrival, clock_ns
 from diffssr.live.sources import Source
+from diffssr.rig.plan import Plan
 
 Wait = Callable[[], StereoPair]
+Start = Callable[[Arrival], tuple[Plan, Wait]]
 LEAD_SECONDS, LEAD_SHARE = 0.015, 0.25  # a camera's next pair is started this long before the current one is due
 
 
 class Processed(NamedTuple):
     arrival: Arrival
+    plan: Plan  # that this pair went through
     pair: StereoPair
     started_ns: int
     done_ns: int
@@ -25,6 +29,7 @@ class Processed(NamedTuple):
 
 class _Job(NamedTuple):
     arrival: Arrival
+    plan: Plan
     wait: Wait
     started_ns: int
     done: threading.Event
@@ -38,22 +43,24 @@ class Overlap:
 
     def __init__(self, source: Source) -> None:
         self.results: Channel[Processed] = Channel(live=source.live)
+        self.under_way: deque[int] = deque()  # when each pair that the model holds was started
         self._source = source
         self._jobs: Channel[_Job] = Channel(live=False)
         self._usual_wait = 0.0
         self._threads: list[threading.Thread] = []
 
-    def run(self, start: Callable[[StereoPair], Wait], first: Callable[[], Arrival | None]) -> None:
+    def run(self, start: Start, first: Callable[[], Arrival | None]) -> None:
         for target, arguments in ((self._feed, (start, first)), (self._collect, ())):
             self._threads.append(thread := threading.Thread(target=target, args=arguments, daemon=True))
             thread.start()
 
-    def _feed(self, start: Callable[[StereoPair], Wait], first: Callable[[], Arrival | None]) -> None:
+    def _feed(self, start: Start, first: Callable[[], Arrival | None]) -> None:
         try:
             arrival = first()
             while arrival and not self._jobs.ended:
                 started = clock_ns()
-                job = _Job(arrival, start(arrival.pair), started, threading.Event())
+                self.under_way.append(started)
+                job = _Job(arrival, *start(arrival), started, threading.Event())
                 if not self._jobs.put(job):
                     job.wait()
                 if not self._jobs.wait_for_room():
@@ -75,8 +82,9 @@ class Overlap:
                     pair = job.wait()
                 finally:
                     self._usual_wait = time.monotonic() - began
+                    self.under_way.popleft()
                     job.done.set()
-                self.results.put(Processed(job.arrival, pair, job.started_ns, clock_ns()))
+                self.results.put(Processed(job.arrival, job.plan, pair, job.started_ns, clock_ns()))
         except BaseException as error:
             self.results.end(error)
         self._jobs.end()

@@ -7,7 +7,7 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const STATES = {
   starting: ["Starting", "busy"], building: ["Building the engine", "busy"], live: ["Live", "good"],
   lost: ["Camera lost", "bad"], ended: ["Ended", ""], failed: ["Failed", "bad"],
-  stalled: ["Stalled", "busy"], offline: ["No connection", "bad"],
+  stalled: ["Stalled", "busy"], paused: ["Paused", "busy"], offline: ["No connection", "bad"],
 };
 const VERDICTS = {
   "ok": ["Rig OK", "good"], "rows apart": ["Rows apart", "bad"], "swapped": ["Eyes swapped", "bad"],
@@ -18,7 +18,7 @@ const HINTS = {
   anaglyph: "With a good rig the red and cyan fringes lie only sideways, and are widest on near things.",
   disparity: "Black has no match along its row. A good rig gives smooth surfaces; a bad one gives black and specks.",
 };
-const SILENCE_MS = 3000, LATE_S = 2, PICTURE_MS = 70, MOST_ZOOM = 32;
+const POLL_MS = 250, SILENCE_MS = 3000, GIVE_UP_MS = 5000, LATE_S = 2, PICTURE_MS = 70, MOST_ZOOM = 32;
 
 // `zoom` is 1 when the picture fits; (x, y) is the point in the middle of each pane, in shares of the picture.
 const settings = { mode: "pair", guides: false, split: 50, zoom: 1, x: 0.5, y: 0.5 };
@@ -27,6 +27,8 @@ try {
 } catch {} // storage is switched off
 
 let status = null, heardAt = performance.now(), connected = true;
+let run = null, endedAt = null; // a restarted program is another run
+let downloads = new AbortController(), saving = false;
 let shown = null; // the sheet holds our pair, above the bicubic one unless the stream is raw
 let paused = false, newestRequest = 0, waitingSince = null, lastWait = 0;
 
@@ -46,24 +48,23 @@ function notify(id, text, tone) {
   $(id).dataset.tone = tone;
 }
 
+const isOver = () => ["ended", "failed"].includes(status?.state);
+
 function currentState() {
-  if (["ended", "failed"].includes(status?.state)) return [status.state, status.detail];
+  if (isOver()) return [status.state, status.detail];
   if (!connected || performance.now() - heardAt > SILENCE_MS) {
     return ["offline", "The stream does not answer: it was killed, or the network is down. This page keeps trying."];
   }
-  if (status?.state === "live" && status.age_s > Math.max(LATE_S, 3 * (status.stage_ms.model ?? 0) / 1000)) {
-    return ["stalled", "No new pair is coming out. The model or the output is holding the stream up."];
-  }
-  return [status?.state ?? "starting", status?.detail ?? ""];
+  return [status?.stalled_by ? "stalled" : status?.state ?? "starting", status?.detail ?? ""];
 }
 
 function showStatus() {
   const [state, detail] = currentState(), running = state === "live";
-  const [name, tone] = running && !status.live ? ["Playing", "good"] : STATES[state];
+  const [name, tone] = running && paused ? STATES.paused : running && !status.live ? ["Playing", "good"] : STATES[state];
   notify("state", name, tone);
   notify("detail", detail, tone);
   document.title = `${name} · diffssr`;
-  write("rate", running && status.fps ? `${status.fps.toFixed(1)} fps` : "");
+  write("rate", running && status.fps ? `${status.fps.toFixed(1)} fps` : endedAt ? `at ${endedAt.toLocaleTimeString()}` : "");
 
   // Over a slow link every picture takes long, and dimming them all would leave nothing to judge.
   const patience = clamp(2 * lastWait, 1000 * LATE_S, 4000 * LATE_S);
@@ -74,7 +75,9 @@ function showStatus() {
   panes.classList.toggle("stale", stale);
   notify("overlay", stale || !shown ? why : "", "");
   $("pause").disabled = !shown;
-  $("save").disabled = !(shown?.still || (shown && connected));
+  // A lossless picture that the page already holds needs no server.
+  $("save").disabled = saving || !(shown?.still || (shown && !isOver() && state !== "offline"));
+  write("save", saving ? "Saving…" : "Save still");
   if (status) showFacts(status, state);
 }
 
@@ -103,22 +106,64 @@ function showFacts(s, state) {
   for (const [id, text] of Object.entries(texts)) write(id, String(text ?? "–"));
 }
 
-const events = new EventSource("events");
-events.onopen = () => shown && (shown.sequence = null); // it may be another run, which counts from 0 again
-events.onerror = () => {
-  connected = false;
+// This runs in a worker, because a browser slows the timers of a hidden page, which would then miss the end. Each request
+// is short, because a browser has only six connections to a host for all its tabs.
+async function poll(url, everyMs, giveUpMs) {
+  for (;;) {
+    try {
+      const answer = await fetch(url, { signal: AbortSignal.timeout(giveUpMs) });
+      postMessage({ run: answer.headers.get("X-Run"), status: await answer.json() });
+    } catch {
+      postMessage(null);
+    }
+    await new Promise((resolve) => setTimeout(resolve, everyMs));
+  }
+}
+
+function hear({ data }) {
+  connected = Boolean(data);
+  if (!data || data.run !== run) {
+    downloads.abort(); // their connections may be half open
+    downloads = new AbortController();
+  }
+  if (!data) return showStatus();
+  status = data.status;
+  heardAt = performance.now();
+  if (data.run !== run) beginRun(data.run);
+  if (isOver()) endedAt ??= new Date();
   showStatus();
-};
-events.onmessage = (event) => {
-  [status, heardAt, connected] = [JSON.parse(event.data), performance.now(), true];
-  showStatus();
-};
+}
+
+// Nothing of the last run may show under this one's state and verdict.
+function beginRun(name) {
+  run = name;
+  endedAt = null;
+  show(null);
+  notify("problem", "", "");
+  pause(false);
+}
+
+const polled = new URL(`status.json?viewer=${Math.random()}`, location);
+const program = `(${poll})(...${JSON.stringify([polled, POLL_MS, GIVE_UP_MS])})`;
+new Worker(URL.createObjectURL(new Blob([program], { type: "text/javascript" }))).onmessage = hear;
 setInterval(showStatus, 500);
 
 // The pictures
 
 async function download(url) {
-  const answer = await fetch(url, { signal: AbortSignal.timeout(20000) });
+  const attempt = new AbortController(), giveUp = () => attempt.abort();
+  const timer = setTimeout(giveUp, 4 * GIVE_UP_MS), { signal } = downloads;
+  signal.addEventListener("abort", giveUp);
+  try {
+    return await decode(await fetch(url, { signal: attempt.signal }));
+  } finally {
+    clearTimeout(timer);
+    signal.removeEventListener("abort", giveUp);
+  }
+}
+
+async function decode(answer) {
+  if (answer.headers.get("X-Run") !== run) throw new Error("The picture is of another run.");
   if (answer.status === 204) return null;
   if (!answer.ok) throw new Error(answer.statusText);
   const blob = await answer.blob();
@@ -133,13 +178,17 @@ async function load(still) {
   if (!sheet) return;
   const map = disparity ? await download(`disparity.png${still ? "?still=1" : ""}`) : null;
   if (request !== newestRequest) return;
-  shown?.sheet.close();
-  shown?.disparity?.close();
-  shown = {
+  show({
     sheet: sheet.image, sequence: sheet.number("Sequence"), still: still ? sheet.blob : null,
     width: sheet.image.width / 2, height: sheet.image.height / sheet.number("Rows"), compares: sheet.number("Rows") > 1,
     disparity: map?.image, matched: map?.number("Matched"),
-  };
+  });
+}
+
+function show(picture) {
+  shown?.sheet.close();
+  shown?.disparity?.close();
+  shown = picture;
   draw();
 }
 
@@ -162,10 +211,18 @@ async function pause(wanted) {
 }
 
 async function save() {
+  const wasPaused = paused;
+  saving = true;
   if (!paused || !shown.still) await pause(true);
-  if (!shown.still) return;
+  saving = false;
+  notify("problem", shown?.still ? "" : "Nothing was saved: the stream did not send the lossless picture.", "bad");
+  if (!shown?.still) {
+    paused &&= wasPaused;
+    return draw();
+  }
+  showStatus();
   const href = URL.createObjectURL(shown.still);
-  Object.assign(document.createElement("a"), { href, download: `diffssr-${shown.sequence ?? "still"}.png` }).click();
+  Object.assign(document.createElement("a"), { href, download: `diffssr-${shown.sequence}.png` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
@@ -177,7 +234,7 @@ function paint(canvas, eye) {
   const box = canvas.getBoundingClientRect(), pen = canvas.getContext("2d");
   const [across, down] = [box.width, box.height].map((side) => Math.round(side * devicePixelRatio));
   Object.assign(canvas, { width: across, height: down });
-  if (!across || !down) return;
+  if (!across || !down || !shown) return;
   const { sheet, width, height } = shown, scale = settings.zoom * across / width;
   const left = Math.round(across / 2 - settings.x * width * scale), top = Math.round(down / 2 - settings.y * height * scale);
   const place = [left, top, width * scale, height * scale];
@@ -233,10 +290,10 @@ function draw() {
   write("pause", paused ? "Resume" : "Pause");
   if (shown) {
     panes.style.setProperty("--aspect", `${shown.width} / ${shown.height}`);
-    canvases.forEach(paint);
-    const quality = shown.still ? "lossless" : "JPEG";
-    write("quality", paused ? `Paused · ${quality}` : "JPEG · pause for lossless pixels");
   }
+  canvases.forEach(paint);
+  const quality = paused ? `Paused · ${shown?.still ? "lossless" : "JPEG"}` : "JPEG · pause for lossless pixels";
+  write("quality", shown ? quality : "");
   write("fit", zoom > 1 && shown ? `${Math.round(100 * zoom * fitScale())}%` : "Fit");
   $("fit").setAttribute("aria-label", `Zoom: ${$("fit").textContent}. Fit the picture`);
   $("out").disabled = zoom <= 1 || !shown;
@@ -285,42 +342,43 @@ function onKeys(element, actions) {
   };
 }
 
+const ZOOM_KEYS = { "+": () => zoomStep(1), "-": () => zoomStep(-1) };
+
+// The pane takes every gesture, so that zooming works on the divider too.
 for (const canvas of canvases) {
-  const pointers = new Map();
-  canvas.onpointerdown = (event) => {
-    canvas.setPointerCapture(event.pointerId);
+  const pane = canvas.parentElement, divider = pane.querySelector(".divider"), pointers = new Map();
+  let dragsDivider = false;
+  pane.onpointerdown = (event) => {
+    event.target.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, event);
+    dragsDivider = event.target === divider && pointers.size === 1;
   };
-  canvas.onlostpointercapture = (event) => pointers.delete(event.pointerId);
-  canvas.onpointermove = (event) => {
+  pane.onlostpointercapture = (event) => pointers.delete(event.pointerId);
+  pane.onpointermove = (event) => {
     const before = pointers.get(event.pointerId);
     if (!before) return;
     pointers.set(event.pointerId, event);
     const other = [...pointers.values()].find((pointer) => pointer !== event);
     const apart = (pointer) => Math.hypot(pointer.clientX - other.clientX, pointer.clientY - other.clientY) || 1;
-    if (other) return zoomBy(apart(event) / apart(before), within(canvas, other));
-    const [from, to] = [within(canvas, before), within(canvas, event)];
-    pan(from[0] - to[0], from[1] - to[1]);
+    const [from, to] = [within(pane, before), within(pane, event)];
+    if (other) zoomBy(apart(event) / apart(before), within(pane, other));
+    else if (dragsDivider) change({ split: 50 + 100 * to[0] });
+    else pan(from[0] - to[0], from[1] - to[1]);
   };
-  canvas.parentElement.onwheel = (event) => {
+  pane.onwheel = (event) => {
     if (settings.zoom === 1 && event.deltaY > 0) return; // the page scrolls
     event.preventDefault();
-    zoomBy(2 ** (-event.deltaY / 300), within(canvas, event));
+    zoomBy(2 ** (-event.deltaY / 300), within(pane, event));
   };
-  canvas.ondblclick = (event) => zoomBy(settings.zoom > 1 ? 0 : Math.max(4 / fitScale(), 2), within(canvas, event));
+  pane.ondblclick = (event) => shown && zoomBy(settings.zoom > 1 ? 0 : Math.max(4 / fitScale(), 2), within(pane, event));
   onKeys(canvas, {
-    "ArrowLeft": () => pan(-0.1, 0), "ArrowRight": () => pan(0.1, 0), "ArrowUp": () => pan(0, -0.1),
-    "ArrowDown": () => pan(0, 0.1), "+": () => zoomStep(1), "-": () => zoomStep(-1),
+    ArrowLeft: () => pan(-0.1, 0), ArrowRight: () => pan(0.1, 0), ArrowUp: () => pan(0, -0.1), ArrowDown: () => pan(0, 0.1),
+    ...ZOOM_KEYS,
   });
-}
-
-for (const divider of dividers) {
-  divider.onpointerdown = (event) => divider.setPointerCapture(event.pointerId);
-  divider.onpointermove = (event) => {
-    if (divider.hasPointerCapture(event.pointerId)) change({ split: 50 + 100 * within(divider.parentElement, event)[0] });
-  };
   const by = (step) => () => change({ split: settings.split + step });
-  onKeys(divider, { ArrowLeft: by(-2), ArrowDown: by(-2), ArrowRight: by(2), ArrowUp: by(2), Home: by(-100), End: by(100) });
+  onKeys(divider, {
+    ArrowLeft: by(-2), ArrowDown: by(-2), ArrowRight: by(2), ArrowUp: by(2), Home: by(-100), End: by(100), ...ZOOM_KEYS,
+  });
 }
 
 $("modes").onchange = (event) => change({ mode: event.target.value });

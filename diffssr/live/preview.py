@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import logging
+import secrets
 import threading
-from dataclasses import asdict, replace
+import time
+from dataclasses import asdict
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
@@ -16,7 +18,7 @@ from urllib.parse import parse_qs, urlsplit
 from diffssr.core.errors import DiffssrError
 from diffssr.live import pictures
 from diffssr.live.overlap import Processed
-from diffssr.live.status import Status
+from diffssr.live.status import Status, Summary
 from diffssr.live.stream import Stream, ending
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,9 @@ FILES = {
     "/preview.js": ("preview.js", "text/javascript"),
 }
 PICTURES = {"/frame.jpg": "image/jpeg", "/still.png": "image/png", "/disparity.png": "image/png"}
-STATUS_SECONDS, FAREWELL_SECONDS = 0.25, 2.0
+STATUS_SECONDS = 0.25  # between two statuses, for a page and for /events
+FAREWELL_SECONDS = 2.0  # a viewer that has not asked for this long is gone
+FAILURE_SECONDS = 1.0  # the least time that a failing run is served, so that a page of the last run finds it
 
 
 class Encoded(NamedTuple):
@@ -37,9 +41,14 @@ class Encoded(NamedTuple):
 
 
 class Preview(ThreadingHTTPServer):
-    """Serves until its `with` block is left. Every open page is told how the stream ended before the server goes."""
+    """Serves until its `with` block is left. Every open page is told how the stream ended before the server goes.
 
-    def __init__(self, address: str, stream: Stream) -> None:
+    It may start before there is a `stream`, so that a source that cannot be opened shows on the page too.
+    """
+
+    request_queue_size = 64  # every open page polls
+
+    def __init__(self, address: str, stream: Stream | None = None) -> None:
         host, _, port = address.rpartition(":")
         if not port.isdecimal():
             raise DiffssrError(f"The preview's address {address} has no port. Give HOST:PORT, such as 0.0.0.0:8080.")
@@ -49,18 +58,36 @@ class Preview(ThreadingHTTPServer):
             raise DiffssrError(
                 f"Cannot serve the preview at {address} ({error}). Give a free HOST:PORT in IPv4."
             ) from error
-        self.stream, self.changed, self.listeners = stream, threading.Condition(), 0
-        self.last_status: Status | None = None
+        self.stream = stream
+        self.run = secrets.token_hex(8)  # tells a page that the program was restarted
+        self._began = time.monotonic()
+        self._viewers: dict[str, float] = {}  # when each last asked, until it has been told of the end
+        self._told = threading.Condition()
+        self.final: Status | None = None
+        self._sheet = pictures.Sheet()
         self._encoded: dict[str, Encoded] = {}
         self._encoding = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
         log.info("Preview at http://%s:%d/", *self.server_address)
 
+    def status(self, viewer: str | None = None) -> Status:
+        """The server waits for a named `viewer` to hear of the end."""
+        with self._told:
+            now = time.monotonic()
+            self._viewers = {name: when for name, when in self._viewers.items() if now - when < FAREWELL_SECONDS}
+            if self.final:
+                self._viewers.pop(viewer or "", None)
+                self._told.notify_all()
+                return self.final
+            if viewer:
+                self._viewers[viewer] = now
+        return self.stream.status() if self.stream else Status(state="starting", detail="Opening the source.")
+
     def picture(self, path: str, *, of_still: bool = False) -> Encoded | None:
         """Of the newest frame, or of the one in the last still. Each is encoded once for all viewers."""
         with self._encoding:
             still = self._encoded.get("/still.png") if of_still else None
-            if (frame := still.of if still else self.stream.newest) is None:
+            if (frame := still.of if still else self.stream and self.stream.newest) is None:
                 return None
             if path not in self._encoded or self._encoded[path].of is not frame:
                 self._encoded[path] = self._encode(path, frame)
@@ -71,25 +98,28 @@ class Preview(ThreadingHTTPServer):
         if path == "/disparity.png":
             image, matched = pictures.disparity(frame.pair)
             headers["X-Matched"] = f"{matched:.3f}"
-        else:  # our pair above the bicubic one, so that a viewer always compares one moment
-            rows = [frame.pair, *([self.stream.bicubic(frame.arrival.pair)] if self.stream.bicubic else [])]
-            image, headers["X-Rows"] = pictures.sheet(*rows), str(len(rows))
+        else:
+            order = self.stream.order if self.stream else None
+            image = self._sheet.draw(frame.pair, frame.arrival.pair, frame.plan, order, exact=path == "/still.png")
+            headers["X-Rows"] = "2" if order else "1"
         return Encoded(frame, pictures.encoded(image, Path(path).suffix), headers)
 
     def handle_error(self, request: object, client_address: object) -> None:
         log.debug("A viewer went away.", exc_info=True)
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        status = self.stream.status()
-        if status.state != "failed" and (error or status.state != "ended"):
-            state, detail = ending(error)
-            status = replace(status, state=state, detail=detail, fps=0.0, latency_ms=None, stage_ms={})
-        self.shutdown()
-        with self.changed:
-            self.last_status = status
-            self.changed.notify_all()
-            self.changed.wait_for(lambda: not self.listeners, FAREWELL_SECONDS)
-        self.server_close()
+        state, detail = ending(error)
+        final = self.stream.status() if self.stream else Status(state=state, detail=detail)
+        try:
+            with self._told:
+                self.final = final
+                gone_in = max(self._viewers.values(), default=0) + FAREWELL_SECONDS - time.monotonic()
+                self._told.wait_for(lambda: not self._viewers, gone_in)
+            if final.state == "failed":
+                time.sleep(max(self._began + FAILURE_SECONDS - time.monotonic(), 0))
+        finally:
+            self.shutdown()
+            self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -101,15 +131,17 @@ class _Handler(BaseHTTPRequestHandler):
         own = str(self.server.server_address[0])
         if ip_address(own).is_loopback and urlsplit(f"//{self.headers['Host']}").hostname not in ("localhost", own):
             return self.send_error(HTTPStatus.FORBIDDEN)
-        url, stream = urlsplit(self.path), self.server.stream
+        url = urlsplit(self.path)
+        query = parse_qs(url.query)
         if url.path in FILES:
             name, kind = FILES[url.path]
             return self._send(f"{kind}; charset=utf-8", Path(__file__).with_name(name).read_bytes())
         if url.path in PICTURES:
-            return self._send_picture(url.path, parse_qs(url.query))
-        if url.path in ("/summary.json", "/status.json"):
-            figures = stream.summary() if url.path == "/summary.json" else stream.status()
-            return self._send("application/json", json.dumps(asdict(figures)).encode())
+            return self._send_picture(url.path, query)
+        if url.path == "/status.json":
+            return self._send_json(self.server.status(*query.get("viewer", [])[:1]))
+        if url.path == "/summary.json":
+            return self._send_json(self.server.stream and self.server.stream.summary())
         if url.path == "/events":
             return self._send_events()
         return self.send_error(HTTPStatus.NOT_FOUND)
@@ -121,25 +153,19 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(PICTURES[path], b"", HTTPStatus.NO_CONTENT)
         return self._send(PICTURES[path], picture.body, HTTPStatus.OK, picture.headers)
 
+    def _send_json(self, figures: Status | Summary | None) -> None:
+        if figures is None:
+            return self.send_error(HTTPStatus.SERVICE_UNAVAILABLE)
+        return self._send("application/json", json.dumps(asdict(figures)).encode())
+
     def _send_events(self) -> None:
-        """Pushed, as a browser slows the timers of a page in the background, which would then miss the end."""
-        server = self.server
-        with server.changed:
-            server.listeners += 1
-        try:
-            self._begin("text/event-stream", HTTPStatus.OK, {})
-            while True:
-                last = server.last_status
-                status = json.dumps(asdict(last or server.stream.status()))
-                self.wfile.write(f"retry: 1000\ndata: {status}\n\n".encode())
-                if last:
-                    return
-                with server.changed:
-                    server.changed.wait_for(lambda: server.last_status, STATUS_SECONDS)
-        finally:
-            with server.changed:
-                server.listeners -= 1
-                server.changed.notify_all()
+        self._begin("text/event-stream", HTTPStatus.OK, {})
+        while True:
+            status = self.server.status(viewer=str(self.client_address))
+            self.wfile.write(f"retry: 1000\ndata: {json.dumps(asdict(status))}\n\n".encode())
+            if status is self.server.final:
+                return
+            time.sleep(STATUS_SECONDS)
 
     def _send(
         self, kind: str, body: bytes, code: HTTPStatus = HTTPStatus.OK, headers: dict[str, str] | None = None
@@ -150,7 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _begin(self, kind: str, code: HTTPStatus, headers: dict[str, str]) -> None:
         self.send_response(code)
         always = {"Cache-Control": "no-store", "Content-Security-Policy": "default-src 'self' data: blob:"}
-        for name, value in {"Content-Type": kind, **always, **headers}.items():
+        for name, value in {"Content-Type": kind, "X-Run": self.server.run, **always, **headers}.items():
             self.send_header(name, value)
         self.end_headers()
 

@@ -143,14 +143,18 @@ def _video(path: Path, source: Source, qp: int) -> Iterator[Sink]:
         with _written(path):
             writer = VideoWriter(target, source.timing, live=source.live, audio=source.audio, qp=qp)
         opened.callback(_written(path)(writer.close))
-        start = 0 if source.audio else None
+        start = 0 if source.audio else None  # the stamp at which the video's clock is 0
+        last = None
 
         def convert(frame: Frame) -> av.VideoFrame:
             return writer.convert(_joined(frame.pair, source))
 
         def encode(frame: Frame, converted: av.VideoFrame) -> None:
-            nonlocal start
+            nonlocal start, last
             start = frame.left_ns if start is None else start
+            if last is not None and frame.left_ns <= last:  # the source's clock froze or stepped back
+                start -= last - frame.left_ns + round(SECOND / source.timing.rate)
+            last = frame.left_ns
             with _written(path):
                 writer.encode(converted, (frame.left_ns - start) / SECOND)
 

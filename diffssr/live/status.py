@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,12 +21,13 @@ RECENT_SECONDS = 3.0
 @dataclass(frozen=True)
 class Summary:
     backend: str
+    model: str | None  # None for raw pairs
     frames: int
     dropped: int  # pairs overtaken by a newer one
     unpaired: int  # single pictures with no partner within the skew
     reconnects: int
     fps: float
-    latency_ms_p50: float | None  # from capture to the consumer; live sources only
+    latency_ms_p50: float | None  # from capture until the output has finished with the pair; live sources only
     latency_ms_p99: float | None
     skew_ms_p50: float | None
     skew_ms_max: float
@@ -41,26 +42,28 @@ class Status:
     """The rate and the times are of the last few seconds. What is not yet known is None."""
 
     state: State
-    detail: str  # why the camera is lost, or the stream ended or failed
-    fps: float
-    frames: int
-    dropped: int
-    unpaired: int
-    reconnects: int
-    age_s: float | None  # of the newest frame
-    latency_ms: float | None  # from capture to the consumer; live sources only
-    skew_ms: float | None
-    stage_ms: dict[str, float]  # capture (until the model takes the pair; live sources only), model and output
-    rig: Alignment | None  # raw pairs are not checked
-    source: str
-    live: bool
-    rig_name: str | None
-    model: str | None  # None for raw pairs
-    backend: str | None
-    precision: str | None
-    input_size: Size | None  # of one view, as the source gives it
-    framed_size: Size | None  # once rectified, cropped and resized
-    output_size: Size | None
+    detail: str  # why the camera is lost or the stream is stalled, or why it ended or failed
+    stalled_by: Literal["model", "output"] | None = None  # the stage that has held one pair for unusually long
+    fps: float = 0.0
+    frames: int = 0
+    dropped: int = 0
+    unpaired: int = 0
+    reconnects: int = 0
+    age_s: float | None = None  # of the newest frame
+    latency_ms: float | None = None  # from capture until the output has finished with the pair; live sources only
+    skew_ms: float | None = None
+    # For capture (until the model takes the pair; live sources only), the model and the output.
+    stage_ms: dict[str, float] = field(default_factory=dict)
+    rig: Alignment | None = None  # raw pairs are not checked
+    source: str | None = None
+    live: bool = False
+    rig_name: str | None = None
+    model: str | None = None  # None for raw pairs
+    backend: str | None = None
+    precision: str | None = None
+    input_size: Size | None = None  # of one view, as the source gives it
+    framed_size: Size | None = None  # once rectified, cropped and resized
+    output_size: Size | None = None
 
     def line(self) -> str:
         return _line(self.fps, self.latency_ms, self.skew_ms, self.dropped, self.unpaired)
@@ -79,22 +82,28 @@ class FrameTimes(NamedTuple):
     skew: float
     capture: float
     model: float
-    output: float  # that the consumer spent on the frame before
+    output: float
 
 
 class Meter:
-    """Times of the frames that reached the consumer. One thread adds, and any reads."""
+    """Times of the frames that the output has finished with. One thread hands over, one adds, and any reads."""
 
     def __init__(self) -> None:
-        self.frames, self.worst_skew, self._since = 0, 0.0, time.monotonic()
+        self.frames = 0  # that were handed to the output
+        self.worst_skew = 0.0
+        self._since = self._newest = time.monotonic()
         self._kept: deque[tuple[float, FrameTimes]] = deque(maxlen=KEPT)
+
+    def hand_over(self) -> None:
+        self.frames += 1
+        self._newest = time.monotonic()
 
     def add(self, times: FrameTimes) -> None:
         self._kept.append((time.monotonic(), times))
-        self.frames, self.worst_skew = self.frames + 1, max(self.worst_skew, times.skew)
+        self.worst_skew = max(self.worst_skew, times.skew)
 
     def age(self) -> float | None:
-        return time.monotonic() - self._kept[-1][0] if self._kept else None
+        return time.monotonic() - self._newest if self.frames else None
 
     def fps(self) -> float:
         kept = self._kept.copy()

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-import copy
 import re
-import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
+from types import EllipsisType
+from typing import Literal
 
 from diffssr.core.errors import DiffssrError, redacted
-from diffssr.core.pair import Size, StereoPair
+from diffssr.core.pair import Size
 from diffssr.live.channel import Silence
 from diffssr.live.frame import SECOND, Arrival, Frame, clock_ns
 from diffssr.live.overlap import Overlap, Processed, Wait
-from diffssr.live.pictures import QuickBicubic
 from diffssr.live.rigwatch import RigWatch
 from diffssr.live.sources import Source
 from diffssr.live.status import FrameTimes, Meter, State, Status, Summary
-from diffssr.rig.rectifier import Rectifier
-from diffssr.runtime.framed import FramedRunner, wrap
+from diffssr.rig.framing import Roi, RoiLike
+from diffssr.rig.plan import Plan
+from diffssr.rig.rig import Rig
+from diffssr.runtime.framed import FramedRunner, Order
 
 MS = 10**6
+# A stage is stalled once it has held one pair for this long, and for this many times as long as usual.
+STALL_SECONDS, STALL_FACTOR = 2.0, 3
 
 
 def ending(error: BaseException | None) -> tuple[State, str]:
@@ -35,23 +38,27 @@ def ending(error: BaseException | None) -> tuple[State, str]:
 class Stream:
     """Iterate for upscaled frames. Use it in a `with` block: leaving that releases the cameras and the GPU."""
 
-    def __init__(self, source: Source, model: str | None = None) -> None:
-        self.source, self.rectifier, self._model = source, Rectifier(), model
+    def __init__(self, source: Source, rig: Rig, model: str | None) -> None:
+        """`model` is its name, or None for raw pairs."""
+        self.source = source
+        self.rig = rig
+        self.model = model
         self.newest: Processed | None = None  # that the consumer was given
-        self.bicubic: FramedRunner | None = None  # to compare with: the same rig, in the same order
         self.owned = ExitStack()  # closed last, once no pair is under way
         self._state: tuple[State, str] = "starting", f"Waiting for the first pair from {source.name}."
-        self._overlap, self._meter = Overlap(source), Meter()
+        self._overlap = Overlap(source)
+        self._meter = Meter()
+        self._in_output: deque[int] = deque()  # when each frame that the output holds was handed to it
         self._watch: RigWatch | None = None
         self._runner: FramedRunner | None = None
         self._input_size: Size | None = None
         self._framed_size: Size | None = None
         self._early_drops = 0
-        self._geometry = Rectifier()  # the consumer's own: the model's may be at the next pair's size already
 
     @property
-    def rig_files(self) -> list[Path]:
-        return self.rectifier.files
+    def order(self) -> Order | None:
+        """When the rig is applied, relative to the model. None for raw pairs."""
+        return self._runner.order if self._runner else None
 
     def connect(self) -> Arrival:
         """Start the source and give its first pair, with which its size and its own rig are known."""
@@ -62,21 +69,51 @@ class Stream:
         self._input_size = first.pair.size
         return first
 
-    def run(self, first: Arrival, rectifier: Rectifier, open_runner: Callable[[], FramedRunner] | None) -> None:
+    def run(self, first: Arrival, rig: Rig, open_runner: Callable[[], FramedRunner] | None) -> None:
         """Start the loop. The runner takes raw pairs and gives rectified ones; with none, pairs pass untouched."""
-        self.rectifier, self._geometry, start = rectifier, copy.copy(rectifier), _untouched
-        self._framed_size = rectifier.size_for(first.pair.size)
+        self.rig = rig
+        self._framed_size = rig.plan(first.pair.size).size
         if open_runner:
-            self._watch = RigWatch(rectifier, self.source.arrangement)
+            self._watch = RigWatch(rig, self.source.arrangement)
             self.owned.callback(self._watch.finish)
             self._watch.start(first.pair)
-            self._state = "building", f"Opening {self._model}. On a GPU, the first run at each size takes minutes."
-            runner = open_runner()
-            self.owned.callback(runner.close)
-            self._runner, start = runner, runner.start
-            self.bicubic = wrap(QuickBicubic(runner.scale), rectifier, runner.order)
-        self._early_drops, self._meter, self._state = self.source.channel.dropped, Meter(), ("live", "")
-        self._overlap.run(start, partial(self._freshest, first))
+            self._state = "building", f"Opening {self.model}. On a GPU, the first run at each size takes minutes."
+            self._runner = open_runner()
+            self.owned.callback(self._runner.close)
+            self.rig = self._runner.rig
+            self.model = self._runner.model
+        self._early_drops = self.source.channel.dropped
+        self._meter = Meter()
+        self._state = "live", ""
+        self._overlap.run(self._start, partial(self._freshest, first))
+
+    def _start(self, arrival: Arrival) -> tuple[Plan, Wait]:
+        plan = self.rig.plan(arrival.pair.size)
+        self._input_size, self._framed_size = plan.raw, plan.size
+        return plan, self._runner.start(arrival.pair, plan) if self._runner else lambda: arrival.pair
+
+    def steer(self, *, roi: RoiLike | None = None, denoise: float | EllipsisType | None = ...) -> None:
+        """Move the region or set the noise level, for the pairs not yet started. It builds no engine.
+
+        Any thread may call it. Each frame's geometry is that of the region that it shows.
+
+        Args:
+            roi: The new region, of the size that the stream was opened with.
+            denoise: A sigma in levels, or None to estimate it again. Left out, it stays as it is.
+        """
+        if not (self._runner and self._input_size):
+            raise DiffssrError("Only a stream that runs a model can be steered.")
+        rig = self.rig
+        if roi is not None:
+            if rig.roi is None:
+                raise DiffssrError("The stream was opened with no roi. Open it with one, which can then be moved.")
+            if Roi.of(roi)[2:] != rig.roi[2:]:
+                raise DiffssrError(f"The roi can move, but its size stays {rig.roi.width}x{rig.roi.height}.")
+            rig = rig.framed(roi)
+            rig.plan(self._input_size)  # which refuses a region outside the views
+        if not isinstance(denoise, EllipsisType):
+            self._runner.denoise = denoise
+        self.rig = rig
 
     def _freshest(self, first: Arrival) -> Arrival:
         """Opening the model can take minutes, after which a camera's first pair is stale."""
@@ -85,22 +122,23 @@ class Stream:
         return first
 
     def __iter__(self) -> Iterator[Frame]:
-        output = 0.0
+        for frame, finished in self.deliveries():
+            try:
+                yield frame
+            finally:
+                finished()
+
+    def deliveries(self) -> Iterator[tuple[Frame, Callable[[], None]]]:
+        """Each frame, with the function to call once the output has finished with it. That ends its latency."""
         try:
             while done := self._overlap.results.get():
-                arrival, now = done.arrival, clock_ns()
-                spans = (
-                    now - arrival.captured_ns,
-                    abs(arrival.left_ns - arrival.right_ns),
-                    done.started_ns - arrival.captured_ns,
-                    done.done_ns - done.started_ns,
-                )
-                frame, self.newest, began = self._frame(done), done, time.monotonic()
-                self._meter.add(FrameTimes._make([*(span / MS for span in spans), output]))
+                self.newest = done
                 if self._watch:
-                    self._watch.newest = arrival.pair
-                yield frame
-                output = 1e3 * (time.monotonic() - began)
+                    self._watch.newest = done.arrival.pair
+                frame = _frame(done)
+                self._in_output.append(clock_ns())
+                self._meter.hand_over()
+                yield frame, partial(self._finished, done)
         except (Exception, KeyboardInterrupt) as error:
             self.close(error)
             raise
@@ -108,20 +146,24 @@ class Stream:
             self._watch.finish()
         self._end("ended", f"{self.source.name} has no more pairs.")
 
-    def _frame(self, done: Processed) -> Frame:
-        (raw, sequence, left, right, _), rig, size = done.arrival, self._geometry, done.pair.size
-        rig.rig_for(raw.size)
-        return Frame(
-            done.pair, sequence, left / SECOND, right / SECOND, rig.projections(size), partial(self.rectifier, raw),
-            left_ns=left, right_ns=right, baseline=rig.baseline, Q=rig.Q(size), rotations=rig.rotations,
-        )  # fmt: skip
+    def _finished(self, done: Processed) -> None:
+        arrival, now = done.arrival, clock_ns()
+        times = FrameTimes(
+            latency=(now - arrival.captured_ns) / MS,
+            skew=abs(arrival.left_ns - arrival.right_ns) / MS,
+            capture=(done.started_ns - arrival.captured_ns) / MS,
+            model=(done.done_ns - done.started_ns) / MS,
+            output=(now - self._in_output.popleft()) / MS,
+        )
+        self._meter.add(times)
 
     def summary(self) -> Summary:
         """The figures so far. The rate and the percentiles are of the last 1000 frames."""
         meter, live = self._meter, self.source.live
         usual, worst = meter.percentile(50), meter.percentile(99)
         return Summary(
-            backend=self._runner.backend if self._runner else "raw" if self._model is None else "none",
+            backend=self._runner.backend if self._runner else "raw" if self.model is None else "none",
+            model=self.model,
             frames=meter.frames,
             dropped=self._dropped(),
             unpaired=self.source.pairer.dropped,
@@ -140,11 +182,14 @@ class Stream:
         if state == "live" and (outage := source.outage()):
             state, detail = "lost", outage
         fps, times = self._meter.recent(source.steady_since) if state == "live" else (0.0, None)
-        stages = ("capture",) * source.live + ("model",) * (self._model is not None) + ("output",)
-        files = " and ".join(file.name for file in self.rig_files)
+        stalled_by, held = self._stall(times) if state == "live" else (None, 0.0)
+        if stalled_by:
+            detail = f"The {stalled_by} has held one pair for {held:.0f} s."
+        stages = ("capture",) * source.live + ("model",) * (self.model is not None) + ("output",)
         return Status(
             state=state,
             detail=source.trouble or detail if state == "starting" else detail,
+            stalled_by=stalled_by,
             fps=fps,
             frames=self._meter.frames,
             dropped=self._dropped(),
@@ -157,14 +202,23 @@ class Stream:
             rig=self._watch.verdict if self._watch else None,
             source=source.name,
             live=source.live,
-            rig_name=(files or "from its matrices") if self.rectifier.has_rig else None,
-            model=self._model,
+            rig_name=_name(self.rig),
+            model=self.model,
             backend=self._runner.backend if self._runner else None,
             precision=_precision(self._runner) if self._runner else None,
             input_size=self._input_size,
             framed_size=self._framed_size,
             output_size=self.newest.pair.size if self.newest else None,
         )
+
+    def _stall(self, usual: FrameTimes | None) -> tuple[Literal["model", "output"] | None, float]:
+        """The stage that is stalled, and for how many seconds. A slow camera leaves both with nothing to hold."""
+        # The output comes first, since a recording's pairs wait in the model for as long as the output is blocked.
+        if (held := _held_seconds(self._in_output)) > _patience(usual.output if usual else 0):
+            return "output", held
+        if not held and (held := _held_seconds(self._overlap.under_way)) > _patience(usual.model if usual else 0):
+            return "model", held
+        return None, 0.0
 
     def _dropped(self) -> int:
         if self._state[0] in ("starting", "building"):
@@ -192,13 +246,39 @@ class Stream:
         self.close(error)
 
 
+def _frame(done: Processed) -> Frame:
+    raw, sequence, left_ns, right_ns, _ = done.arrival
+    plan, size = done.plan, done.pair.size
+    return Frame(
+        done.pair,
+        sequence,
+        left_ns / SECOND,
+        right_ns / SECOND,
+        plan.projections(size),
+        small=partial(plan.apply, raw),
+        left_ns=left_ns,
+        right_ns=right_ns,
+        baseline=plan.baseline,
+        Q=plan.Q(size),
+        rotations=plan.rotations,
+    )
+
+
+def _held_seconds(since_ns: deque[int]) -> float:
+    return max(((clock_ns() - ns) / SECOND for ns in since_ns.copy()), default=0.0)
+
+
+def _patience(usual_ms: float) -> float:
+    return max(STALL_SECONDS, STALL_FACTOR * usual_ms / 1000)
+
+
+def _name(rig: Rig) -> str | None:
+    return (" and ".join(file.name for file in rig.files) or "from its matrices") if rig.has_cameras else None
+
+
 def _precision(runner: FramedRunner) -> str | None:
     """The graph's. A user's own runner has none, but may name one in its backend."""
     if runner.spec:
         return runner.spec.precision
     found = re.search(r"\b(fp32|fp16|int8)\b", runner.backend)
     return found[0] if found else "fp32" if runner.backend.startswith("pytorch") else None
-
-
-def _untouched(pair: StereoPair) -> Wait:
-    return lambda: pair

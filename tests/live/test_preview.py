@@ -3,16 +3,23 @@
 import http.client
 import json
 import socket
+import urllib.request
 from contextlib import closing
 
 import cv2
 import numpy as np
 import pytest
 
-from diffssr import DiffssrError, open_stream
-from diffssr.live.pictures import QuickBicubic
+from diffssr import DiffssrError, Runner, open_stream
 from diffssr.live.preview import Preview
 from tests.support import making, rigs
+
+
+class Cubic(Runner):
+    scale, size, backend = 2, None, "test"
+
+    def __call__(self, pair):
+        return pair.map(lambda view: cv2.resize(view, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC))
 
 
 def get(preview, path, **headers):
@@ -41,16 +48,20 @@ def test_it_serves_loopback_alone_and_a_stuck_viewer_holds_nothing_up():
             Preview(f":{preview.server_address[1]}", stream)
 
 
-@pytest.mark.parametrize("order", ["after", "before"])
-def test_a_still_is_lossless_and_its_bicubic_half_is_rectified_in_our_order(tmp_path, order):
+@pytest.mark.parametrize(("order", "grey"), [("after", False), ("after", True), ("before", False)])
+def test_a_still_is_lossless_and_its_bicubic_half_is_rectified_in_our_order(tmp_path, order, grey):
     rig, raw = rigs.write(tmp_path, rigs.texts()["opencv"]), making.drawn_pair(0, *rigs.SIZE)
     with (
-        open_stream([raw], model=QuickBicubic(2), rig=rig, rectify=order, roi="40,30,96,64") as stream,
+        open_stream(
+            [raw.greyed() if grey else raw], model=Cubic(), rig=rig, rectify=order, roi="40,30,96,64"
+        ) as stream,
         Preview(":0", stream) as preview,
     ):
         (frame,) = stream
         ours, bicubic = np.split(picture(preview, "/still.png"), 2)
-    assert np.array_equal(ours, np.hstack(frame.pair.stacked())) and np.array_equal(ours, bicubic)
+        moving = [cv2.Laplacian(half, cv2.CV_32F).std() for half in np.split(picture(preview, "/frame.jpg"), 2)]
+    assert np.array_equal(ours, np.hstack(frame.pair.stacked())) and np.abs(ours.astype(int) - bicubic).max() <= 1
+    assert moving[1] == pytest.approx(moving[0], rel=0.05)  # the quicker bicubic is as sharp, so it flatters no model
 
 
 def test_a_stills_disparity_is_of_the_stills_moment():
@@ -61,3 +72,12 @@ def test_a_stills_disparity_is_of_the_stills_moment():
         next(frames)
         shapes = [picture(preview, path).shape[:2] for path in ("/disparity.png?still=1", "/disparity.png")]
     assert shapes == [(160, 256), (32, 64)]
+
+
+def test_a_listener_to_the_events_hears_of_the_end():
+    with open_stream([making.noise_pair(8, 8)], raw=True) as stream, Preview(":0", stream) as preview:
+        events = urllib.request.urlopen(f"http://127.0.0.1:{preview.server_port}/events", timeout=60)
+        events.readline()
+        list(stream)
+    with events:
+        assert json.loads(events.read().rpartition(b"data:")[2])["state"] == "ended"

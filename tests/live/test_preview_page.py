@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 
 from diffssr import Capture, DiffssrError, StereoPair, load_runner, open_stream
-from diffssr.live import rigwatch
+from diffssr.live import pictures, rigwatch
 from diffssr.live.preview import Preview
 from tests.support import making
 from tests.support.live import PATIENCE, Copying, NetworkCamera, Showing, until
@@ -86,17 +87,18 @@ def browser():
 def page(browser):
     (page := Page(browser)).resize(1000, 760)
     yield page
+    page.run("localStorage.clear()")
     browser.get("about:blank")
     assert not [entry for entry in browser.get_log("browser") if entry["source"] in ("javascript", "security")]
 
 
 @contextmanager
-def watched(page, pair, **arguments):
-    """A stream in the background, with the page open from before its first pair. Gives the camera."""
+def watched(page, pair, port=0, **arguments):
+    """A stream in the background, which the page opens unless it is already at `port`. Gives the camera."""
     camera, streams = Showing(pair), []
 
     def serve(stream):
-        streams.append((stream, stream.owned.enter_context(Preview(":0", stream)).server_port))
+        streams.append((stream, stream.owned.enter_context(Preview(f":{port}", stream)).server_port))
 
     def run():
         options = {"live": True, "capture": Capture(timeout=PATIENCE), "on_start": serve, **arguments}
@@ -108,7 +110,9 @@ def watched(page, pair, **arguments):
     camera.output_free.set()
     (thread := threading.Thread(target=run)).start()
     try:
-        page.open(until(lambda: streams)[0][1])
+        camera.port = until(lambda: streams)[0][1]
+        if not port:
+            page.open(camera.port)
         camera.thread = thread
         yield camera
     finally:
@@ -142,7 +146,7 @@ def test_a_camera_is_cut_off_comes_back_and_is_stopped_with_ctrl_c(page, ctrl_c)
 def test_the_page_is_up_from_the_start_and_keeps_a_failures_cause(page, monkeypatch):
     built = threading.Event()
     monkeypatch.setattr(
-        "diffssr.live.run.load_runner", lambda *_, **__: built.wait(PATIENCE) and load_runner("bicubic-x2")
+        "diffssr.live.upscaler.open_runner", lambda *_, **__: built.wait(PATIENCE) and load_runner("bicubic-x2")
     )
     with watched(page, None) as camera:
         page.says("#detail", "Waiting for the first pair")
@@ -153,6 +157,7 @@ def test_the_page_is_up_from_the_start_and_keeps_a_failures_cause(page, monkeypa
         page.has_picture()
         camera.output_free.clear()
         page.says("#state", "Stalled")
+        assert "The output has held" in page["#detail"].text
         camera.output_free.set()
         camera.pair = None
         page.says("#state", "Camera lost")
@@ -167,7 +172,7 @@ def test_an_end_and_a_server_that_vanishes_are_told_apart(page):
         page.has_picture()
         assert not page[".divider"].is_displayed() and not page[".ours"].is_displayed()  # raw has no bicubic side
     page.says("#detail", "no more pairs")
-    assert page["#state"].text == "Ended"
+    assert page["#state"].text == "Ended" and not page["#save"].is_enabled()
     with NetworkCamera(BLACK) as camera:
         command = [sys.executable, "-m", "diffssr", "stream", camera.url, "--raw", "--preview-at", ":0"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process, ExitStack() as running:
@@ -266,3 +271,74 @@ def test_the_facts_the_spoken_names_the_settings_over_a_reload_and_a_phone(page)
         left, right = page["#left"].rect, page["#right"].rect
         assert left["width"] > 360 and right["y"] >= left["y"] + left["height"]
         assert page.run("return document.documentElement.scrollWidth") == 390
+
+
+def test_a_restart_shows_nothing_of_the_last_run_even_if_it_fails_at_once(page):
+    with watched(page, BLACK, model=Inverting()) as camera:
+        page.has_picture()
+        page["#pause"].click()
+        page.says("#quality", "lossless")
+        assert page["#state"].text == "Paused"
+    page.says("#state", "Ended")
+    with watched(page, None, camera.port, raw=True) as camera:
+        page.says("#state", "Starting")
+        assert not page.row(0).any() and page["#pause"].text == "Pause" and not page["#save"].is_enabled()
+        camera.pair = BLACK
+        page.has_picture()
+    page.says("#state", "Ended")
+    with pytest.raises(DiffssrError):
+        open_stream("absent.mp4", preview=f":{camera.port}")
+    page.says("#detail", "absent.mp4 does not exist")
+    assert page["#state"].text == "Failed" and not page.row(0).any()
+
+
+def test_a_connection_that_never_answers_is_given_up(page):
+    with watched(page, BLACK, raw=True) as camera:
+        page.has_picture()
+    with socket.create_server(("127.0.0.1", camera.port)) as silent:
+        silent.settimeout(PATIENCE)
+        half_open, _ = silent.accept()
+    with half_open, watched(page, BLACK, camera.port, raw=True):
+        page.says("#state", "Live")
+        page.has_picture()
+
+
+def test_seven_tabs_all_get_pictures_and_the_end(page):
+    browser, first = page.browser, page.browser.current_window_handle
+    try:
+        with watched(page, BLACK.crop(0, 0, 32, 18), raw=True) as camera:
+            for _ in range(6):
+                browser.switch_to.new_window("tab")
+                page.open(camera.port)
+            page.has_picture()
+        for tab in browser.window_handles:
+            browser.switch_to.window(tab)
+            page.says("#state", "Ended")
+    finally:
+        for tab in set(browser.window_handles) - {first}:
+            browser.switch_to.window(tab)
+            browser.close()
+        browser.switch_to.window(first)
+
+
+def test_zoom_works_on_the_divider_and_a_save_that_fails_says_so(page, monkeypatch):
+    with watched(page, GOOD, model=Inverting()):
+        page.has_picture()
+        divider = page[".divider"]
+        webdriver.ActionChains(page.browser, 10).double_click(divider).perform()
+        assert page["#fit"].text == "400%"
+        divider.send_keys("+")
+        assert page["#fit"].text == "800%"
+        page["#fit"].click()
+        x, y = divider.rect["x"] + 20, divider.rect["y"] + 40
+        for kind, apart in (("touchStart", 30), ("touchMove", 60), ("touchMove", 90), ("touchEnd", None)):
+            points = [{"x": x + side * apart, "y": y, "id": side} for side in (0, 1)] if apart else []
+            page.browser.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        page.says("#fit", "%")
+        assert divider.get_attribute("aria-valuenow") == "50"
+        page["#fit"].click()
+
+        monkeypatch.delitem(pictures.ENCODINGS, ".png")
+        page["#save"].click()
+        page.says("#problem", "Nothing was saved")
+        assert page["#pause"].text == "Pause" and page["#save"].is_enabled()

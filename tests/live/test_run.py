@@ -9,7 +9,7 @@ import pytest
 from diffssr import DiffssrError, Rectifier, StereoPair, load_runner, open_stream, run_stream
 from diffssr.core.pair import Size
 from tests.support import making, rigs
-from tests.support.live import Copying, until
+from tests.support.live import Copying, Handed, until
 from tests.support.toys import toy_graph
 
 RAW = making.drawn_pair(0, *rigs.SIZE)
@@ -127,10 +127,10 @@ def test_a_stored_graph_is_held_to_the_raw_pixels_that_a_region_needs(rig, tmp_p
         assert runner.passes(RAW.size) == 1
 
 
-def test_a_camera_gets_cam_x2_and_a_recording_rt_x2(usb, drawn, monkeypatch):
+def test_a_camera_and_a_recording_both_get_cam_x2(usb, drawn, monkeypatch):
     asked = []
-    bicubic = lambda model, **_: asked.append(model) or load_runner("bicubic-x2")  # noqa: E731
-    monkeypatch.setattr("diffssr.live.run.load_runner", bicubic)
+    bicubic = lambda model, *_, **__: asked.append(model.name) or load_runner("bicubic-x2")  # noqa: E731
+    monkeypatch.setattr("diffssr.live.upscaler.open_runner", bicubic)
     for source in ("usb", drawn):
         open_stream(source).close()
     assert asked == ["cam-x2", "cam-x2"]
@@ -187,6 +187,11 @@ def test_a_given_runner_is_closed_once_after_its_stream():
         ("usb --max-skew 5", "--max-skew is for two"),
         ("usb --topics a b", "--topics"),
         ("usb --raw --roi 0,0,4,4 --denoise 2", "Leave out --roi and --denoise"),
+        ("usb --raw --baseline 60 --backend pytorch --tile", "Leave out --baseline and --backend and --tile"),
+        ("usb --raw --precision int8 --strip 2 --max-disparity 9", "--precision and --max-disparity and --strip"),
+        ("usb --raw -o run.mp4", "run.mcap, or to a folder"),
+        ("usb --qp 20", "--qp is the quality of a video"),
+        ("usb -m bicubic-x2 --strip 2", "Leave out --strip"),
         ("usb --raw --keep-topics", "--keep-topics"),
         ("usb -m bicubic-x2 --rectify before", "--rig"),
         ("usb -m bicubic-x2 --baseline 120", "--rig"),
@@ -204,17 +209,15 @@ def test_what_cannot_apply_is_refused(usb, cli, arguments, words):
 )
 def test_a_bad_output_is_refused_before_the_model_is_built(usb, cli, monkeypatch, tmp_path, arguments, words):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("diffssr.live.run.load_runner", lambda *_, **__: pytest.fail("the model was opened"))
+    monkeypatch.setattr("diffssr.live.upscaler.open_runner", lambda *_, **__: pytest.fail("the model was opened"))
     cli("stream", "usb", *arguments.split()).refused(words)
     assert not usb.opened and not list(tmp_path.iterdir())
 
 
 def test_a_flag_that_changes_nothing_is_named(usb, cli, drawn):
-    flags, usual = ["--tile", "--timeout=5", "--strip=2", "--backend=pytorch"], ["-m", "bicubic-x2", "--frames", 1]
+    flags, usual = ["--tile", "--timeout=5"], ["-m", "bicubic-x2", "--frames", 1]
     result = cli("stream", drawn, *usual, *flags)
     assert result.code == 0 and all(f"{flag.partition('=')[0]} changes nothing" in result.err for flag in flags)
-    result = cli("stream", drawn, "--raw", "--frames", 1, "--tile", "--backend=pytorch", "--baseline=60")
-    assert result.code == 0 and result.err.count("changes nothing") == 3
     assert "changes nothing" not in cli("stream", drawn, *usual).err + cli("stream", "usb", *usual, "--timeout=5").err
 
 
@@ -237,7 +240,7 @@ def test_camera_info_that_is_left_from_another_run_is_named(cli, tmp_path):
     source = making.write_video(tmp_path / "in.mp4", making.counting_images(1))
     (tmp_path / "run.camera_info").mkdir()
     (tmp_path / "run.camera_info/left.yaml").touch()
-    assert "from an earlier run" in cli("stream", source, "--raw", "-o", tmp_path / "run.mp4").err
+    assert "from an earlier run" in cli("stream", source, "-m", "bicubic-x2", "-o", tmp_path / "run.mp4").err
 
 
 def test_own_frames_all_arrive_and_grey_stays_grey(lr, tmp_path):
@@ -276,3 +279,38 @@ def test_raw_records_untouched_pairs_with_their_times(cli, tmp_path):
     ]
     cli("stream", folder, "--raw", "-o", tmp_path / "out").refused("not empty")
     cli("stream", folder, "--raw", "-o", folder / "out").refused("mix with the inputs")
+
+
+@pytest.mark.parametrize("output", ["raw", "raw.mcap"])
+def test_a_raw_recording_plays_back_with_its_exact_pixels_and_stamps(tmp_path, output):
+    stamps = [1_700_000_000_123_456_789 + 33_000_001 * i for i in range(3)]
+    pairs = [(making.noise_pair(16, 8, i), ns, ns + 1_000_003) for i, ns in enumerate(stamps)]
+    with open_stream(pairs, raw=True) as stream:
+        run_stream(stream, tmp_path / output)
+    with open_stream(tmp_path / output, raw=True) as stream:
+        for (pair, *times), frame in zip(pairs, stream, strict=True):
+            assert same(frame.pair, pair) and [frame.left_ns, frame.right_ns] == times
+
+
+def test_a_video_goes_on_by_one_frame_where_the_stamps_step_back(tmp_path):
+    with open_stream([(making.noise_pair(8, 8), ns) for ns in (5.0, 5.1, 2.0, 2.1)], model=Copying()) as stream:
+        run_stream(stream, tmp_path / "out.mp4")
+    assert making.read_video(tmp_path / "out.mp4")[1] == pytest.approx([0, 0.1, 0.1333, 0.2333], abs=0.001)
+
+
+def test_a_moved_region_gives_each_frame_its_own_geometry(rig):
+    regions = [(200, 100, 64, 48), (300, 140, 64, 48)]
+    (pairs := Handed()).put(RAW)
+    with open_stream(pairs, model=Doubling(), rig=rig, roi=regions[0]) as stream:
+        until(lambda: stream._overlap.results._item)  # the first pair is through, and not yet taken
+        stream.steer(roi=regions[1])
+        for refused, words in (({"roi": "0,0,9,9"}, "stays 64x48"), ({"roi": "660,0,64,48"}, "outside")):
+            with pytest.raises(DiffssrError, match=words):
+                stream.steer(**refused)
+        pairs.put(RAW)
+        pairs.put(None)
+        frames = list(stream)
+    for roi, frame in zip(regions, frames, strict=True):
+        alone = only_frame(model=Doubling(), rig=rig, roi=roi)
+        assert np.array_equal(frame.projections, alone.projections) and same(frame.small, alone.small)
+        assert np.abs(frame.pair.stacked().astype(int) - alone.pair.stacked()).max() <= 1

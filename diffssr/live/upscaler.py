@@ -1,0 +1,104 @@
+"""A stream's model, from the arguments that name it to a runner for its first pair."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from typing import cast
+
+from diffssr.core.errors import DiffssrError
+from diffssr.core.pair import Size, StereoPair
+from diffssr.core.runner import Runner
+from diffssr.formats.artifacts import Model, name_of
+from diffssr.formats.shipped import DEFAULT_MODEL
+from diffssr.live.sources import Source
+from diffssr.rig.plan import Plan
+from diffssr.rig.rig import Rig
+from diffssr.runtime.framed import FramedRunner, Order, wrap
+from diffssr.runtime.load import Running, open_runner
+from diffssr.runtime.models import resolve
+
+log = logging.getLogger(__name__)
+
+
+def as_runner(model: Model | Runner | None) -> Runner | None:
+    """The model, if it is a Runner that is open already."""
+    return cast(Runner, model) if hasattr(model, "backend") and hasattr(model, "close") else None
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """Each field is an argument of `open_stream`, or a group of them."""
+
+    model: Model | Runner | None
+    running: Running
+    strip: int | None
+    tile: bool
+
+    def given_flags(self) -> list[str]:
+        """The flags of the settings that are not at their defaults, but for the model itself."""
+        usual = vars(Running())
+        changed = [name for name, value in vars(self.running).items() if value != usual[name]]
+        changed += ["strip"] * (self.strip is not None) + ["tile"] * self.tile
+        return [{"variant": "--precision"}.get(name, f"--{name.replace('_', '-')}") for name in changed]
+
+
+class GivenUpscaler:
+    """A Runner of the caller's."""
+
+    def __init__(self, runner: Runner, choice: ModelChoice) -> None:
+        if idle := [flag for flag in choice.given_flags() if flag != "--rectify"]:
+            raise DiffssrError(
+                f"A Runner that is already open has its own settings. Give {' and '.join(idle)} when opening it."
+            )
+        self.name = runner.model if isinstance(runner, FramedRunner) else name_of(runner)
+        self._runner = runner
+        self._order = choice.running.rectify
+
+    def rig(self, asked: Rig) -> Rig:
+        """The cameras, the region and the size that were asked for, and the runner's own where none was."""
+        own = self._runner.rig if isinstance(self._runner, FramedRunner) else Rig()
+        return (asked if asked.has_cameras else own).framed(asked.roi or own.roi, asked.resize or own.resize)
+
+    def open(self, source: Source, rig: Rig, first: StereoPair) -> FramedRunner:
+        return wrap(self._runner, rig, self._order)
+
+
+class NamedUpscaler:
+    """A model that the stream opens itself."""
+
+    def __init__(self, choice: ModelChoice) -> None:
+        self._choice = choice
+        self._model = resolve(cast(Model, DEFAULT_MODEL if choice.model is None else choice.model), choice.strip)
+        self.name = self._model.name
+
+    def rig(self, asked: Rig) -> Rig:
+        return asked
+
+    def open(self, source: Source, rig: Rig, first: StereoPair) -> FramedRunner:
+        running, spec = self._choice.running, self._model.spec
+        if self._choice.tile and not (spec and source.live):
+            log.warning("--tile changes nothing here: it is for a live source with a stored bundle, graph or engine.")
+        if spec and source.live and not self._choice.tile:
+            _check_fit(self.name, spec.size, rig.plan(first.size), running.rectify)
+        return open_runner(self._model, rig, running, first.size, grey=first.channels == 1)
+
+
+def _check_fit(model: str, fixed: Size, plan: Plan, order: Order) -> None:
+    """Tiles would cost a camera its rate, so they need to be asked for."""
+    size = plan.size
+    work = plan.work if order == "after" else size  # a lens may spread the views over more raw pixels
+    remedy = f"Give a shipped model, which takes any size, or a bundle from `diffssr deploy --size {work}`."
+    if size.width > fixed.width or size.height > fixed.height:
+        raise DiffssrError(
+            f"The views are {size}, and {model} was made for {fixed}. {remedy} "
+            "Or upscale only a part with --roi, or all of it more slowly with --tile."
+        )
+    if work.width > fixed.width or work.height > fixed.height:
+        log.warning(
+            "The %s views come from %s raw pixels, and %s was made for %s, so each pair takes several passes. %s "
+            "Or take one, and lose detail, with --rectify before.",
+            *(size, work, model, fixed, remedy),
+        )
+    elif work != fixed:
+        log.warning("The views are %s, and cost as much as the %s that %s was made for. %s", size, fixed, model, remedy)
