@@ -26,7 +26,9 @@ PREVIEW = "127.0.0.1:8080"
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer needs it: each field of a group becomes a parameter of its own. No path is a URL."""
     parameters = _parameters(command)
-    groups = {name: item.annotation for name, item in parameters.items() if is_dataclass(item.annotation)}
+    groups: dict[str, Any] = {
+        name: item.annotation for name, item in parameters.items() if is_dataclass(item.annotation)
+    }
 
     @functools.wraps(command)
     def flattened(**values: Any) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -118,7 +118,7 @@ def _pnm_maximum(file: Image.Image) -> int:
     """Of a PGM or a PPM, before it is loaded. 0 for any other file."""
     if file.format != "PPM":
         return 0
-    arguments = getattr(file, "tile", ())[0][3]
+    arguments = cast(Any, file).tile[0][3]
     if file.mode == "I" and "I;16B" in str(arguments):
         return 2**16 - 1
     return arguments[1] if len(arguments) == 2 and isinstance(arguments[1], int) else 0
@@ -132,7 +132,8 @@ def _stated_white(file: Image.Image, path: Path, pixels: Samples) -> int | None:
         # PNG wants such values scaled up to fill the range, but cameras' tools often leave them as they are.
         return chunk and (2 ** ord(chunk[1]) - 1 if pixels.max() < 2 ** ord(chunk[1]) else 2**16 - 1)
     stated = int(np.max(getattr(file, "tag_v2", {}).get(MAX_SAMPLE_VALUE, 0)))
-    return stated if max(int(pixels.max()), 1) <= stated < 2**16 - 1 else None
+    # Some writers put the picture's own peak there, which is no depth and differs between the eyes.
+    return stated if stated in (2**bits - 1 for bits in range(8, 16)) and pixels.max() <= stated else None
 
 
 def read_stored(files: Sequence[Path]) -> tuple[list[Picture], Layout | None]:

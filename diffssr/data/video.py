@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import logging
+from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 
 import av
+import av.filter
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, existing_file
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 SAME_CLOCK = 2.0  # seconds: one recorder opens its second camera sooner than this
+Timed = tuple[av.VideoFrame, float]  # with its time in seconds
 
 
 @dataclass(frozen=True)
@@ -102,16 +105,34 @@ class VideoReader:
     def timed(self, start: float) -> Iterator[tuple[Pixels, int]]:
         """Each frame's pixels, with its nanoseconds since `start`."""
         first = self.first_frame
+        frames: Iterator[Timed] = chain([(first, self.first_time)], self._frames)
         if first.interlaced_frame:
-            log.warning("%s is interlaced, and what moves will be combed. Deinterlace it with FFmpeg first.", self.path)
-        for i, (frame, time) in enumerate(chain([(first, self.first_time)], self._frames)):
+            log.info("%s is interlaced, and is deinterlaced at its own frame rate.", self.path)
+            frames = _deinterlaced(frames)
+        for i, (frame, time) in enumerate(frames):
             image = tags.frame_pixels(frame, tags.colour_matrix(frame, self._codec, self._matrix))
-            if frame is first and image.itemsize == 1 and (bits := tags.frame_bits(frame)) > 8:
+            if i == 0 and image.itemsize == 1 and (bits := tags.frame_bits(frame)) > 8:
                 log.warning("%s has %d bits a channel, which are reduced to 8.", self.path, bits)
             yield image, round((i / self.timing.rate if self.bare else time - start) * 10**9)
 
     def close(self) -> None:
         self._container.close()
+
+
+def _deinterlaced(frames: Iterator[Timed]) -> Iterator[Timed]:
+    """By FFmpeg's bwdif, which holds each frame back until the next. One filter takes only one size."""
+    for (width, height, form), alike in groupby(
+        frames, lambda item: (item[0].width, item[0].height, item[0].format.name)
+    ):
+        graph, times = av.filter.Graph(), deque[float]()
+        source = graph.add_buffer(width=width, height=height, format=av.VideoFormat(form), time_base=Timing.tick)
+        graph.link_nodes(source, graph.add("bwdif", "send_frame:deint=interlaced"), graph.add("buffersink")).configure()
+        for frame, time in chain(alike, [(None, 0.0)]):
+            times.append(time)
+            graph.vpush(frame)
+            with suppress(BlockingIOError, EOFError):  # it has no more frames for now, or at all
+                while True:
+                    yield graph.vpull(), times.popleft()
 
 
 class StereoVideo:

@@ -5,6 +5,7 @@ import av
 import numpy as np
 import pytest
 
+from diffssr.data.reader import open_recording
 from tests.support.making import load
 from tests.support.upscaling import BICUBIC
 
@@ -122,11 +123,24 @@ def box(kind, content):
     return struct.pack(">I", 8 + len(content)) + kind + content
 
 
-def test_interleaved_views_are_refused_and_interlacing_is_named(cli, tmp_path):
+def test_interleaved_views_are_refused(cli, tmp_path):
     frame, out = av.VideoFrame.from_ndarray(np.zeros((32, 64, 3), np.uint8), "rgb24"), tmp_path / "out.mp4"
     rows = write(tmp_path / "rows.mkv", frame, metadata={"stereo_mode": "row_interleaved_lr"})
     cli("upscale", rows, "-o", out, *BICUBIC).refused("alternate rows")
     colours = write(tmp_path / "colours.mkv", frame, metadata={"stereo_mode": "anaglyph_cyan_red"})
     cli("upscale", colours, "-o", out, *BICUBIC).refused("anaglyph")
-    fields = write(tmp_path / "fields.mp4", frame, options={"flags": "+ildct"})
-    assert "is interlaced" in cli("upscale", fields, "-o", out, *BICUBIC).err
+
+
+def test_interlaced_video_comes_out_whole_and_not_combed(tmp_path):
+    with av.open(str(tmp_path / "fields.mp4"), "w") as container:
+        stream = container.add_stream("libx264", rate=25, options={"flags": "+ildct", "crf": "4"})
+        stream.width, stream.height = 128, 32
+        for i in range(4):
+            image = np.zeros((32, 128, 3), np.uint8)
+            for field in (0, 1):  # a bar that moves between the fields
+                image[field::2, 8 * (2 * i + field) :][:, :8] = 255
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+        container.mux(stream.encode())
+    pairs = list(open_recording(tmp_path / "fields.mp4"))
+    assert [timed.stamps[0] for timed in pairs] == [i * 40_000_000 for i in range(4)]
+    assert max(np.abs(np.diff(timed.pair.left.astype(int), axis=0)).mean() for timed in pairs) < 8  # 64 if combed
