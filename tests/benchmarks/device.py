@@ -14,13 +14,13 @@ from pathlib import Path
 
 sys.modules["torch"] = None
 
-from diffssr import Rectifier, inspect_graph  # noqa: E402
+from diffssr import inspect_graph  # noqa: E402
 from diffssr.core.pair import Size  # noqa: E402
 from diffssr.deploy.cost import LIVE_BOARD  # noqa: E402
 from diffssr.formats import shipped  # noqa: E402
 from diffssr.graphs.pinning import pinned  # noqa: E402
 from diffssr.graphs.structure import write_graph  # noqa: E402
-from diffssr.rig.grids import raw_geometry, work_size  # noqa: E402
+from diffssr.rig.rig import Rig  # noqa: E402
 from diffssr.runtime import cached  # noqa: E402
 from tests.support.warping import simulated_rig  # noqa: E402
 
@@ -33,9 +33,9 @@ def bounds(model, folder):
         write_graph(folder / "graph.onnx", *pinned(shipped.graph(model), size, grids=grids))
         return inspect_graph(folder / "graph.onnx").floor_ms[LIVE_BOARD]
 
-    region = Rectifier.of(simulated_rig("wide", CAMERA)).framed(roi=(216, 120, *REGION))
+    region = Rig.of(simulated_rig("wide", CAMERA)).framed(roi=(216, 120, *REGION))
     rows = {str(size): (size, size) for size in (Size(640, 360), CAMERA, Size(1280, 720))}
-    rows[f"A region of {REGION}, in the middle of {CAMERA}"] = REGION, work_size(*raw_geometry(region, CAMERA))
+    rows[f"A region of {REGION}, in the middle of {CAMERA}"] = REGION, region.plan(CAMERA).work
     lines = (f"| {name} | {bound(a, False):.1f} | {bound(b, True):.1f} |\n" for name, (a, b) in rows.items())
     print(text := f"{HEADER}\n|---|---|---|\n{''.join(lines)}")
     if model == "rt-x2":

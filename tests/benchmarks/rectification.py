@@ -14,12 +14,13 @@ from statistics import fmean
 
 import cv2
 
-from diffssr import Rectifier, StereoPair, load_runner
+from diffssr import StereoPair, load_runner
 from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
 from diffssr.data.resize import shrink
 from diffssr.evaluation.metrics import psnr
-from diffssr.rig.grids import shrunk_rig
+from diffssr.rig.grids import shrunk
+from diffssr.rig.rig import Rig
 from diffssr.runtime.framed import wrap
 from tests.support.warping import LENSES, recorded, simulated_rig
 
@@ -40,12 +41,12 @@ class NoGrids:
 def orders(model, rig, **options):
     """By name, each way from a shrunk raw pair to an upscaled, rectified one."""
     plain = load_runner(model, **options)
-    rig = shrunk_rig(rig, plain.scale)
-    small = Rectifier.of(rig)
-    twice = Rectifier.of(replace(rig, right=replace(rig.right, lens=rig.left.lens, rotation=rig.left.rotation)))
+    rig = shrunk(rig, plain.scale)
+    small = Rig.of(rig)
+    twice = Rig.of(replace(rig, right=replace(rig.right, lens=rig.left.lens, rotation=rig.left.rotation)))
     alone = load_runner(model, rig=twice, **options)
     return plain.scale, {
-        "rectify bilinearly, then upscale": lambda pair: plain(small(pair)),
+        "rectify bilinearly, then upscale": lambda pair: plain(small.rectify(pair)),
         "rectify bicubically, then upscale (`--rectify before`)": load_runner(
             model, rig=small, rectify="before", **options
         ),
@@ -61,7 +62,7 @@ def scores(scenes, lens, model, size=SIZE, **options):
     found = {name: [] for name in ways}
     for scene in scenes:
         raw = recorded(scene, rig, corner=(0, (scene.size.height - size.height) // 2))
-        hr, lr = Rectifier.of(rig)(raw, interpolation=cv2.INTER_LANCZOS4), shrink(raw, scale)
+        hr, lr = Rig.of(rig).rectify(raw, interpolation=cv2.INTER_LANCZOS4), shrink(raw, scale)
         for name, way in ways.items():
             found[name].append(psnr(way(lr).left[inside], hr.left[inside]))
     return {name: fmean(values) for name, values in found.items()}

@@ -8,6 +8,7 @@ from diffssr.core.pair import Size
 from diffssr.data.samples import samples
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.rig.grids import Patch
+from diffssr.rig.rig import Rig
 from tests.support.making import drawn_pair
 from tests.support.toys import TOY
 from tests.support.warping import recorded, simulated_rig
@@ -18,7 +19,7 @@ SPEC = replace(TOY, size=Size(96, 64), grids=True)
 def test_a_rigs_frame_is_given_as_a_stream_gives_it():
     rig = simulated_rig("wide", SPEC.size)
     raw = recorded(drawn_pair(0), rig, corner=(60, 40))
-    shrunk, own = samples(raw, SPEC, Rectifier.of(rig), unshrunk=True)
+    shrunk, own = samples(raw, SPEC, Rig.of(rig), unshrunk=True)
     assert own.hr is None and np.array_equal(own.lr.stacked(), raw.stacked())
     assert all(map(np.array_equal, own.inputs.values(), Patch.of(rig, raw.size, raw.size).grids(2)))
     assert pair_psnr(shrunk.hr.crop(0, 0, *raw.size), drawn_pair(0).crop(60, 40, *raw.size)) > 28

@@ -3,13 +3,14 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from diffssr import CheckError, DiffssrError, Rectifier, build_engine, export_onnx, load_runner, verify_artifact
+from diffssr import CheckError, DiffssrError, build_engine, export_onnx, load_runner, verify_artifact
 from diffssr.core.pair import Size
 from diffssr.engines.runner import read_engine
 from diffssr.export.run import exported
 from diffssr.formats.bundle import VARIANTS
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model import checkpoint
+from diffssr.rig.rig import Rig
 from tests.support.fake_gpu import FakeGpu
 from tests.support.making import SMALL_PAPER, save_active_network, save_pair, write_pairs
 from tests.support.toys import toy_bundle
@@ -143,4 +144,4 @@ def test_a_shipped_name_is_sent_to_export(cli, tmp_path):
 def test_flags_about_data_need_data(cli, graph, tmp_path):
     cli("verify", graph, "--topics", "/a", "/b").refused("--data")
     with pytest.raises(DiffssrError, match="--data"):
-        verify_artifact(graph, rig=Rectifier.of(simulated_rig("mild", SIZE)))
+        verify_artifact(graph, rig=Rig.of(simulated_rig("mild", SIZE)))

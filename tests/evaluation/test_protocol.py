@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from diffssr import Rectifier, Runner, StereoPair, evaluate, load_runner, read_pair
+from diffssr import Runner, StereoPair, evaluate, load_runner, read_pair
 from diffssr.core.pair import Size
 from diffssr.data.degradation import Degradation
 from diffssr.data.resize import resize, shrink
 from diffssr.evaluation.metrics import pair_psnr
+from diffssr.rig.rig import Rig
 from diffssr.runtime.bicubic import BicubicRunner
 from tests.support import making
 from tests.support.warping import recorded, simulated_rig
@@ -70,12 +71,12 @@ def test_damage_is_fixed_and_keeps_geometry_and_exposure_in_the_truth(hr, tmp_pa
 def test_with_a_rig_the_whole_path_is_scored(hr, tmp_path):
     rig = simulated_rig("wide", (201, 97))
     making.save_pair(tmp_path, recorded(hr, rig, corner=(250, 200)))
-    rectifier, scores = Rectifier.of(rig), {}
+    given, scores = Rig.of(rig), {}
     for order in ("after", "before"):
-        with load_runner("rt-x2", rig=rectifier, rectify=order) as runner:
+        with load_runner("rt-x2", rig=given, rectify=order) as runner:
             scores[order] = evaluate(runner, tmp_path, stereo_gain=order == "after").mean
-            assert runner.rig is rectifier.rig
-    bicubic = evaluate(load_runner("bicubic-x2", rig=rectifier), tmp_path, damage=True, disparity=True).mean
+            assert runner.rig is given
+    bicubic = evaluate(load_runner("bicubic-x2", rig=given), tmp_path, damage=True, disparity=True).mean
     assert scores["after"]["psnr"] > scores["before"]["psnr"] + 1 > bicubic["psnr"] + 1 > 20
     assert 0 < scores["after"]["stereo_gain"] < 1
 

@@ -82,7 +82,7 @@ def test_kept_topics_end_with_the_last_frame_asked_for(cli, tmp_path, pairs):
 def test_an_output_is_a_bag_with_a_rig_that_rectifies_no_more(cli, tmp_path, pairs):
     bag = bags.write(tmp_path / "a", ROS.camera(pairs, distortion=-0.2), storage="mcap")
     cli("upscale", bag, *BICUBIC, "-o", tmp_path / "out.mcap")
-    rig = StereoBag(tmp_path / "out.mcap").rig.rig_for((128, 96))
+    rig = StereoBag(tmp_path / "out.mcap").rig.plan((128, 96)).geometry
     assert not rig.warps and rig.baseline == pytest.approx(0.1)
 
 
@@ -173,7 +173,7 @@ def test_a_rig_is_calibrated_from_a_bags_raw_pictures(cli, tmp_path):
     made = ROS.camera(map(rigs.board_pair, range(12)), distortion=-0.3)  # its own CameraInfo is wrong
     bag = bags.write(tmp_path / "a.mcap", made)
     assert cli("rig", bag, "--board", "9x6", "--square", 40, "-o", tmp_path / "rig.yml").code == 0
-    assert Rectifier(tmp_path / "rig.yml").rig_for(rigs.SIZE).baseline == pytest.approx(0.12, abs=0.001)
+    assert Rectifier(tmp_path / "rig.yml").rig.plan(rigs.SIZE).geometry.baseline == pytest.approx(0.12, abs=0.001)
 
 
 def test_int8_is_calibrated_on_the_chosen_topics(cli, tmp_path, two_cameras, graph):

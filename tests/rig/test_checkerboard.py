@@ -33,4 +33,4 @@ def test_a_bag_is_calibrated_from_its_pixels_and_not_through_its_own_rig(cli, tm
     cli(*arguments, "--topics", bags.RIGHT, bags.LEFT).refused("eyes are swapped")
     assert cli(*arguments).code == 0
     assert json.loads((tmp_path / "rig.json").read_text())["M1"]["data"] == pytest.approx(rigs.K[0].ravel(), abs=5)
-    assert Rectifier(tmp_path / "rig.json").rig_for(rigs.SIZE).baseline == pytest.approx(0.12, abs=0.001)
+    assert Rectifier(tmp_path / "rig.json").rig.plan(rigs.SIZE).geometry.baseline == pytest.approx(0.12, abs=0.001)

@@ -24,7 +24,7 @@ def read(tmp_path):
     def call(*contents, size=rigs.SIZE, choice="", **options):
         *first, last = rigs.write(tmp_path, contents)
         rectifier = Rectifier([*first, f"{last}{choice}"], **options)
-        rectifier.rig_for(size)
+        rectifier.rig.plan(size)
         return rectifier
 
     return call
@@ -185,7 +185,7 @@ def test_a_stated_unit_is_believed(read):
 
 @pytest.mark.parametrize(("left", "right", "warned"), [(-1, 0, False), (-0.5, 0.5, False), (0, -1, True)])
 def test_ros_offsets_keep_each_camera_with_its_eye(read, caplog, left, right, warned):
-    rig = read(*ros(left * rigs.P2[0, 3], right * rigs.P2[0, 3])).rig_for(rigs.SIZE)
+    rig = read(*ros(left * rigs.P2[0, 3], right * rigs.P2[0, 3])).rig.plan(rigs.SIZE).geometry
     assert np.allclose(rig.left.lens.matrix, rigs.K[0]) and np.allclose(rig.right.projection, rigs.P2)
     assert ("Tx" in caplog.text) == warned and "--swap" not in caplog.text
 
@@ -216,9 +216,9 @@ def test_a_files_own_collapsed_rectification_is_replaced(read, caplog):
 
 def test_zed_distortion_sections_replace_the_modes(read):
     extra = "[LEFT_DISTO]\nk1=1\nk2=2\np1=3\np2=4\nk3=5\nk4=6\nk5=7\nk6=8\n".replace("=", "=0.00")
-    lens = read(TEXTS["zed"][0] + extra + extra.replace("LEFT", "RIGHT")).rig_for(rigs.SIZE).right.lens
+    lens = read(TEXTS["zed"][0] + extra + extra.replace("LEFT", "RIGHT")).rig.plan(rigs.SIZE).geometry.right.lens
     assert lens.distortion * 1000 == pytest.approx(range(1, 9)) and not lens.fisheye
-    assert read(re.sub(r"p1=(.*)\np2=", r"k3=\1\nk4=", TEXTS["zed"][0])).rig_for(rigs.SIZE).left.lens.fisheye
+    assert read(re.sub(r"p1=(.*)\np2=", r"k3=\1\nk4=", TEXTS["zed"][0])).rig.plan(rigs.SIZE).geometry.left.lens.fisheye
 
 
 @pytest.mark.parametrize(("mode", "size"), [("4k", "3840x2160"), ("QHDPLUS", "3200x1800")])
@@ -272,7 +272,7 @@ def test_any_edit_gives_a_rig_or_our_error(read, name, data):
     except DiffssrError as error:
         assert re.search(r"rig\d.txt", str(error))
     else:
-        rig = rectify.rig_for(rigs.SIZE)
+        rig = rectify.rig.plan(rigs.SIZE).geometry
         assert rig.baseline > 0 and np.isfinite(rig.right.projection).all()
         assert rig.left.maps(Size(8, 4))[0].shape == (4, 8)
 
@@ -289,5 +289,5 @@ def test_any_edit_gives_a_rig_or_our_error(read, name, data):
     ],
 )
 def test_real_files_give_their_baseline(shared, files, size, millimetres):
-    right = Rectifier([shared / "data/rigs" / name for name in files]).rig_for(size).right.projection
+    right = Rectifier([shared / "data/rigs" / name for name in files]).rig.plan(size).geometry.right.projection
     assert -1000 * right[0, 3] / right[0, 0] == pytest.approx(millimetres, abs=0.1)

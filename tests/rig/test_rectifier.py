@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import yaml
 
-from diffssr import DiffssrError, Rectifier, open_stream, read_pair
+from diffssr import DiffssrError, Rectifier, load_runner, open_stream, read_pair
 from diffssr.data.footage import Footage
+from diffssr.rig.rig import Rig
 from tests.support import making, rigs
 
 POINT = np.array([0.35, -0.2, 1.1])
@@ -45,9 +46,9 @@ def located(pair, q, rotation):
     [(None, None, (672, 376)), ("300, 40, 240, 160", None, (240, 160)), ((300, 40, 240, 160), "120x100", (120, 100))],
 )
 def test_the_geometry_is_of_the_pair_that_it_gives(rig, roi, resize, size):
-    rectify = pickle.loads(pickle.dumps(rig.framed(roi, resize)))
+    rectify = pickle.loads(pickle.dumps(Rectifier(rig, roi=roi, resize=resize)))
     pair = rectify(rigs.spot_pair(POINT))
-    assert pair.size == rectify.size_for(rigs.SIZE) == rectify.rig_for(rigs.SIZE).size == size
+    assert pair.size == rectify.rig.plan(rigs.SIZE).size == rectify.rig.plan(rigs.SIZE).geometry.size == size
     assert located(pair, rectify.Q(size), rectify.rotations[0]) == pytest.approx(POINT, abs=0.003)
     assert rectify.baseline == pytest.approx(np.linalg.norm(rigs.T)) and np.allclose(rectify.rotations[1], rigs.R2)
     assert np.array_equal(rectify.projections(size), rectify.projections(str(pair.size)))
@@ -55,18 +56,20 @@ def test_the_geometry_is_of_the_pair_that_it_gives(rig, roi, resize, size):
 
 def test_without_a_rig_it_only_frames():
     pair, plain = making.noise_pair(32, 24), Rectifier()
-    assert plain(pair) is pair and not plain.has_rig
-    framed = plain.framed("4,2,16,8")
-    assert np.array_equal(framed(pair).right, pair.right[2:10, 4:20]) and plain.roi is None
-    assert framed.framed(resize="8x4")(pair).left == pytest.approx(
+    assert plain(pair) is pair and not plain.rig.has_cameras
+    framed = Rectifier(plain, roi="4,2,16,8")
+    assert np.array_equal(framed(pair).right, pair.right[2:10, 4:20]) and plain.rig.roi is None
+    assert Rectifier(framed, resize="8x4")(pair).left == pytest.approx(
         pair.left[2:10, 4:20].reshape(4, 2, 8, 2, 3).mean((1, 3)), abs=0.5
     )
-    assert [framed.rig_for(pair.size), framed.projections("8x4"), framed.baseline, framed.rotations] == [None] * 4
+    assert [framed.rig.plan(pair.size).geometry, framed.projections("8x4"), framed.baseline, framed.rotations] == [
+        None
+    ] * 4
 
 
 def test_views_that_are_already_rectified_pass_through_and_keep_their_rotation():
     pair, rectify = of_messages()(rigs.spot_pair(POINT)), of_messages(rectified=True)
-    assert rectify(pair) is pair and not rectify.rig_for(pair.size).warps
+    assert rectify(pair) is pair and not rectify.rig.plan(pair.size).geometry.warps
     assert located(pair, rectify.Q(pair.size), rectify.rotations[0]) == pytest.approx(POINT, abs=0.003)
 
 
@@ -83,11 +86,28 @@ def test_a_camera_that_reads_out_a_part_of_its_sensor_is_cropped_and_then_binned
     assert located(pair, rectify.Q(pair.size), rectify.rotations[0]) == pytest.approx(POINT, abs=0.005)
 
 
+def test_a_rectifier_knows_the_pairs_that_its_runner_was_given():
+    rectify = of_matrices()
+    assert rectify.baseline is None
+    with load_runner("bicubic-x2", rig=rectify) as runner:
+        sharp = runner(rigs.spot_pair(POINT))
+        assert np.array_equal(runner.rectifier.projections(sharp.size), rectify.projections(sharp.size))
+    assert located(sharp, rectify.Q(sharp.size), rectify.rotations[0]) == pytest.approx(POINT, abs=0.003)
+
+
+def test_a_plan_is_untouched_by_later_plans_and_by_its_callers():
+    rig = of_messages().rig
+    plan = rig.plan(rigs.SIZE)
+    plan.rotations[0][:] = plan.projections(plan.size)[1][:] = 0
+    assert rig.framed("4,2,16,8").plan(rigs.SIZE).size == (16, 8) and rig.roi is None
+    assert np.allclose(plan.projections(plan.size)[1], rigs.P2) and np.allclose(plan.rotations[0], rigs.R1)
+
+
 def test_a_baseline_that_is_given_changes_only_the_copy():
-    rig = of_matrices()
-    other = Rectifier.of(rig, baseline_mm=50)
-    assert Rectifier.of(rig) is rig and other.rig_for(rigs.SIZE).baseline == pytest.approx(0.05)
-    assert rig.rig_for(rigs.SIZE).baseline == pytest.approx(0.12, rel=1e-3)
+    rig = of_matrices().rig
+    other = Rig.of(rig, baseline_mm=50)
+    assert Rig.of(rig) is rig and other.plan(rigs.SIZE).geometry.baseline == pytest.approx(0.05)
+    assert rig.plan(rigs.SIZE).geometry.baseline == pytest.approx(0.12, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +119,7 @@ def test_a_baseline_that_is_given_changes_only_the_copy():
         ),
         (lambda: Rectifier(roi="600,0,100,100"), "outside the 672x376 views"),
         (lambda: Rectifier(resize="100000x100000"), "the limit is 16384"),
-        *((lambda mm=mm: Rectifier.of(of_matrices(), baseline_mm=mm), "--baseline") for mm in (0, np.inf, np.nan)),
+        *((lambda mm=mm: Rig.of(of_matrices(), baseline_mm=mm), "--baseline") for mm in (0, np.inf, np.nan)),
         (lambda: Rectifier(baseline_mm=60), "goes with --rig"),
         (lambda: of_matrices(size="640x376"), "calibrated at 640x376"),
         (lambda: Rectifier.from_matrices(*[np.eye(2)] * 6), "should be"),
@@ -108,7 +128,7 @@ def test_a_baseline_that_is_given_changes_only_the_copy():
 )
 def test_refusals(make, cause):
     with pytest.raises(DiffssrError, match=cause):
-        make().rig_for(rigs.SIZE)
+        Rig.of(make()).plan(rigs.SIZE)
 
 
 def test_the_written_camera_info_describes_the_output(cli, tmp_path):

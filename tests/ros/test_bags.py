@@ -58,7 +58,7 @@ def test_every_kind_of_bag_gives_its_pairs_and_its_rig(tmp_path, caplog, name, o
     assert is_bag(path)
     bag = StereoBag(path)
     assert (held(bag), bag.count, bag.rate, bag.topics) == (12, 12, 20, (LEFT, RIGHT))
-    assert bag.rig.rig_for((32, 24)).baseline == pytest.approx(0.1)
+    assert bag.rig.plan((32, 24)).geometry.baseline == pytest.approx(0.1)
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     del bag
     gc.collect()
@@ -211,8 +211,8 @@ def test_rectified_topics_are_not_rectified_again(tmp_path):
 def test_a_given_rig_baseline_and_framing_count(tmp_path):
     path = recorded(tmp_path / "a.mcap")
     rig = Rectifier.from_camera_info(ROS.info((32, 24), 0), ROS.info((32, 24), 0, baseline=0.3))
-    assert StereoBag(path, rig=rig).rig.rig_for((32, 24)).baseline == pytest.approx(0.3)
-    framed = StereoBag(path, rig=Rectifier(roi="0,0,16,8"), baseline_mm=50).rig.rig_for((32, 24))
+    assert StereoBag(path, rig=rig).rig.plan((32, 24)).geometry.baseline == pytest.approx(0.3)
+    framed = StereoBag(path, rig=Rectifier(roi="0,0,16,8"), baseline_mm=50).rig.plan((32, 24)).geometry
     assert (framed.size, framed.baseline) == ((16, 8), pytest.approx(0.05))
 
 

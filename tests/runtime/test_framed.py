@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from diffssr import DiffssrError, Rectifier, StereoPair, load_runner
+from diffssr import DiffssrError, StereoPair, load_runner
 from diffssr.core.pair import Size
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.graphs.runner import OnnxRunner
+from diffssr.rig.rig import Rig
 from diffssr.runtime.framed import wrap
 from diffssr.runtime.opened import Form, OpenModel
 from tests.support.fake_gpu import FakeGpu
@@ -31,7 +32,7 @@ def told(tmp_path):
     return toy_graph(tmp_path / "told.onnx", size=Size(96, 64), noise_input=True)
 
 
-@pytest.mark.parametrize("rig", [(), Rectifier.of(simulated_rig("mild", (32, 16)))])
+@pytest.mark.parametrize("rig", [(), Rig.of(simulated_rig("mild", (32, 16)))])
 def test_a_grey_camera_goes_through_the_graph_as_one_channel(lr, rig):
     grey = lr.crop(100, 100, 32, 16).greyed()
     with load_runner("rt-x2", rig=rig) as runner:
@@ -87,7 +88,7 @@ def test_what_does_not_apply_is_refused(told, tmp_path):
 
 
 def test_an_engine_gets_a_rigs_grids_once_and_two_pairs_under_way(monkeypatch, tmp_path, bound):
-    bundle, rig = toy_bundle(tmp_path / "b", ["fp16"], grids=True), Rectifier.of(simulated_rig("wide", (16, 8)))
+    bundle, rig = toy_bundle(tmp_path / "b", ["fp16"], grids=True), Rig.of(simulated_rig("wide", (16, 8)))
     pairs, bound[:] = [noise_pair(16, 8, seed) for seed in range(2)], []
     with load_runner(bundle, backend="onnxruntime", rig=rig) as runner:
         expected = [runner(pair).stacked() for pair in pairs]
@@ -111,7 +112,7 @@ def test_a_users_own_runner_is_given_raw_pixels():
             self.closed += 1
 
     own, raw = Own(), noise_pair(32, 16)
-    with wrap(own, Rectifier.of(simulated_rig("mild", raw.size))) as runner:
+    with wrap(own, Rig.of(simulated_rig("mild", raw.size))) as runner:
         assert not np.array_equal(runner.start(raw)().left, raw.left)
     assert np.array_equal(own.seen.stacked(), raw.stacked()) and own.closed == 1
 

@@ -7,11 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import interpolate
 
-from diffssr import Rectifier, StereoPair, load_runner
+from diffssr import StereoPair, load_runner
 from diffssr.core.pair import Size
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.model.network import Config, Network
 from diffssr.model.runner import TorchRunner
+from diffssr.rig.plan import resized
+from diffssr.rig.rig import Rig
 from diffssr.runtime import rectifying
 from diffssr.runtime.framed import FramedRunner
 from diffssr.runtime.opened import OpenModel
@@ -61,11 +63,11 @@ def ramps(size):
 )
 def test_any_rig_and_region_goes_through_any_tile(lens, largest, rectified, roi, fixed, grids):
     raw = ramps(Size(120, 80))
-    rectifier = Rectifier.of(simulated_rig(lens, raw.size, rectified)).framed(roi)
+    framed = Rig.of(simulated_rig(lens, raw.size, rectified)).framed(roi)
     model, sizes = opened(largest, fixed=fixed, grids=grids)
-    output = FramedRunner(model, rectifier, "after", None, 8)(raw)
-    expected = rectifier.framed(resize=tuple(2 * side for side in rectifier.size_for(raw.size)))
-    maps = [camera.maps(output.size) for camera in expected.rig_for(raw.size).cameras]
+    output = FramedRunner(model, framed, "after", None, 8)(raw)
+    expected = framed.framed(resize=tuple(2 * side for side in framed.plan(raw.size).size))
+    maps = [camera.maps(output.size) for camera in expected.plan(raw.size).geometry.cameras]
     for view, source, places in zip(output.stacked(), raw.stacked(), maps, strict=True):
         wanted = cv2.remap(source, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         assert view.shape == wanted.shape and np.abs(view.astype(int) - wanted).max() <= 1
@@ -73,12 +75,25 @@ def test_any_rig_and_region_goes_through_any_tile(lens, largest, rectified, roi,
     assert size == largest if fixed else size.width <= largest.width and math.prod(size) <= math.prod(largest)
 
 
+@pytest.mark.parametrize("grids", [False, True])
+def test_a_moved_region_keeps_its_network_and_each_pair_follows_its_own_plan(grids):
+    raw = ramps(Size(120, 80))
+    rig = Rig.of(simulated_rig("wide", raw.size)).framed((40, 30, 41, 27))
+    model, sizes = opened(Size(640, 360), fixed=False, grids=grids)
+    runner = FramedRunner(model, rig, "after", None, 8)
+    plans = [rig.framed((x, y, 41, 27)).plan(raw.size) for x, y in ((40, 30), (0, 0), (79, 53), (3, 50))]
+    for plan, wait in [(plan, runner.start(raw, plan)) for plan in plans]:
+        shrunk = resized(wait(), plan.size).stacked()
+        assert np.abs(shrunk.astype(int) - plan.apply(raw).stacked()).max() <= 2
+    assert sizes == {plans[0].work}
+
+
 def test_grids_that_are_not_kept_are_made_again(monkeypatch):
     raw = ramps(Size(120, 80))
 
     def result():
         model, _ = opened(Size(64, 48), fixed=True, grids=True)
-        runner = FramedRunner(model, Rectifier.of(simulated_rig("wide", raw.size)), "after", None, 8)
+        runner = FramedRunner(model, Rig.of(simulated_rig("wide", raw.size)), "after", None, 8)
         assert runner.passes(raw.size) > 3
         return [runner(raw).stacked() for _ in range(2)]
 
@@ -90,9 +105,9 @@ def test_grids_that_are_not_kept_are_made_again(monkeypatch):
 @pytest.mark.parametrize("framing", [{"roi": (40, 16, 96, 40)}, {"resize": (80, 36)}])
 def test_a_region_or_a_resize_costs_its_own_size_and_shows_the_same_scene(hr, framing):
     rig = simulated_rig("wide", (160, 72))
-    raw, rectifier = recorded(hr, rig, corner=(300, 200)), Rectifier.of(rig).framed(**framing)
-    size = rectifier.size_for(raw.size)
+    raw, framed = recorded(hr, rig, corner=(300, 200)), Rig.of(rig).framed(**framing)
+    size = framed.plan(raw.size).size
     model, sizes = opened(Size(640, 360), fixed=False, grids=True)
-    output = FramedRunner(model, rectifier, "after", None, 8)(raw)
+    output = FramedRunner(model, framed, "after", None, 8)(raw)
     assert math.prod(sizes.pop()) < 1.35 * math.prod(size)
-    assert pair_psnr(output, load_runner("bicubic-x2")(rectifier(raw))) > 32
+    assert pair_psnr(output, load_runner("bicubic-x2")(framed.rectify(raw))) > 32

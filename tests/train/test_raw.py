@@ -29,7 +29,7 @@ def footage(rig, tmp_path_factory):
     folder, points = tmp_path_factory.mktemp("raw"), np.float32(np.dstack(np.indices(SIZE[::-1])[::-1]))
     for i in range(3):
         views = making.drawn_pair(i).stacked()
-        for eye, view, camera in zip(("left", "right"), views, rig.rig_for(SIZE).cameras, strict=True):
+        for eye, view, camera in zip(("left", "right"), views, rig.rig.plan(SIZE).geometry.cameras, strict=True):
             lens = camera.lens.matrix, camera.lens.distortion
             places = cv2.undistortPoints(points.reshape(-1, 1, 2), *lens, R=camera.rotation, P=camera.projection)
             raw = cv2.remap(view, places.reshape(points.shape), None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
