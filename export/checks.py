@@ -95,8 +95,8 @@ def compare(
         return {}
     structure = Structure(graph)
     if own := _scene_tensors(scenes, spec, cost.flop(structure)):
-        _, more = run_with_peaks(graph, [{INPUT: tensor, **others} for tensor in own])
-        peaks = {name: float(np.maximum(peak, more[name])) for name, peak in peaks.items()}
+        _, reached = run_with_peaks(graph, [{INPUT: tensor, **others} for tensor in own])
+        peaks = {name: float(np.maximum(peak, reached[name])) for name, peak in peaks.items()}
     wide = half.unsafe(graph, peaks if full is None else half.grown(peaks, structure, Structure(full)))
 
     def enough(more: half.Reasons) -> bool:

@@ -107,7 +107,7 @@ class Patch:
         focal = min(min(eye.lens.matrix[0, 0], eye.projection[0, 0]) for eye in self.geometry.cameras)
         return min(max(int(math.sqrt(focal) / 5), 1), MAX_STEP)
 
-    def _grid(self, knots: list[Floats], size: Size, source: Size, scale: int) -> Floats:
+    def _grid(self, knots: list[Matrix], size: Size, source: Size, scale: int) -> Floats:
         """For a picture of `size` that samples one of `source`, both upscaled by `scale`. It runs from -1 to 1."""
         sides = np.array(self.size, np.float32)
         low, high = 1 / scale / sides - 1, (2 * np.array(source) - 1 / scale) / sides - 1
@@ -146,9 +146,9 @@ def _knots(camera: Eye, size: Size, step: int) -> Floats:
     return np.nan_to_num(cv2.merge(maps), copy=False, nan=-1).clip(-1e6, 1e6)  # a rational lens can have a pole
 
 
-def _filled_in(knots: Floats, step: int, size: Size, low: Matrix, high: Matrix) -> Floats:
+def _filled_in(knots: Matrix, step: int, size: Size, low: Matrix, high: Matrix) -> Floats:
     """A value for each pixel of `size`, from `low` to `high`. Interpolating costs far less than the lens model."""
-    fine = cv2.resize(knots, None, fx=step, fy=step)
+    fine: Matrix = cv2.resize(knots, None, fx=step, fy=step)
     part: Floats = fine[RIM * step :, RIM * step :][: size.height, : size.width]
     for axis in (0, 1):
         if knots[..., axis].min() < low[axis] or knots[..., axis].max() > high[axis]:
@@ -172,7 +172,7 @@ def mirrored(image: Matrix, size: Size, scale: int = 1) -> Matrix:
     return np.pad(image, padding, "symmetric") if below or beside else image
 
 
-def _inverse(places: Floats, raw: Size) -> Floats:
+def _inverse(places: Matrix, raw: Size) -> Floats:
     """For each raw pixel, where `places` points at it; or for one that it misses, a place on the nearby border.
 
     The map itself is inverted, so every lens model is served. OpenCV's iteration diverges on wide ones.

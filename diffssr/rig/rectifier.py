@@ -96,7 +96,7 @@ class Rectifier:
         Args:
             size: What the pair has been scaled to, such as the size of the model's output.
         """
-        return self._last and self._last.projections(Size.of(size))
+        return self._last.projections(Size.of(size)) if self._last else None
 
     def Q(self, size: SizeLike) -> Matrix | None:
         """The 4x4 matrix with which `cv2.reprojectImageTo3D` turns disparities into metres.
@@ -104,17 +104,17 @@ class Rectifier:
         Args:
             size: As in `projections`.
         """
-        return self._last and self._last.Q(Size.of(size))
+        return self._last.Q(Size.of(size)) if self._last else None
 
     @property
     def baseline(self) -> float | None:
         """In metres."""
-        return self._last and self._last.baseline
+        return self._last.baseline if self._last else None
 
     @property
     def rotations(self) -> tuple[Matrix, Matrix] | None:
         """For each eye, the 3x3 R in X_rectified = R X_camera."""
-        return self._last and self._last.rotations
+        return self._last.rotations if self._last else None
 
     @property
     def _last(self) -> Plan | None:

@@ -99,7 +99,7 @@ class Rig:
     def _of_files(cls, names: Sequence[PathLike]) -> Rig:
         files: list[Path] = []
         choice: tuple[str, ...] = ()
-        for name in map(os.fspath, names):
+        for name in [os.fspath(name) for name in names]:
             match = None if os.path.exists(name) else re.fullmatch(r"(.+):(\w+),(\w+)", name)
             if match:
                 choice = match.groups()[1:]
