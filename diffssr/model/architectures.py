@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from diffssr.model.compact import CompactNet
+from diffssr.model.lite import LiteNet
 from diffssr.model.nafssr import NafssrNet
 from diffssr.model.network import Config, Network
 from diffssr.model.paper import PaperNet
 
-ARCHITECTURES: tuple[type[Network], ...] = (CompactNet, PaperNet, NafssrNet)
+ARCHITECTURES: tuple[type[Network], ...] = (CompactNet, LiteNet, PaperNet, NafssrNet)
 
 
 def architecture_of(config: Config) -> type[Network]:

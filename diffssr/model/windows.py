@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 MASKED = -100.0
 WIDEST_BLOCK = 768  # narrower blocks would save arithmetic, but cost more traffic in their overlaps
+BAND_BLOCK = 128  # the same trade, for a band whose keys overlap on one side and are half as wide
 
 
 def padding_index(length: int, multiple: int, device: torch.device | None = None) -> Tensor:
@@ -27,6 +28,14 @@ def pad(x: Tensor, multiple: int) -> Tensor:
     for axis in (-2, -1):
         if not statically_known_true(x.shape[axis] % multiple == 0):
             x = x.index_select(axis, padding_index(x.shape[axis], multiple, x.device))
+    return x
+
+
+def crop(x: Tensor, h: int, w: int) -> Tensor:
+    """Undo `pad` on [N, H, W, C]. It never branches on a free size either."""
+    for axis, length in ((1, h), (2, w)):
+        if not statically_known_true(x.shape[axis] == length):
+            x = x.index_select(axis, torch.arange(length, device=x.device))
     return x
 
 
@@ -79,14 +88,36 @@ def strip_attention(q: Tensor, k: Tensor, v: Tensor, strip: int, scale: float) -
 
 def in_blocks(attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, max_disparity: int | None) -> Tensor:
     """Cut wide [N, H, W, C] into blocks of columns whose keys overlap, so that a pixel's cost stops growing with W."""
-    n, h, w, _ = q.shape
-    if max_disparity is None or statically_known_true(w <= WIDEST_BLOCK):
+    if max_disparity is None or statically_known_true(q.shape[2] <= WIDEST_BLOCK):
         return attend(q, k, v)
-    count = (w + WIDEST_BLOCK - 1) // WIDEST_BLOCK
+    return _blockwise(attend, (q, k, v), WIDEST_BLOCK, before=max_disparity, after=max_disparity)
+
+
+def within_band(attend: Callable[..., Tensor], q: Tensor, v: Tensor, band: tuple[int, int]) -> Tensor:
+    """Each view of [2B, H, W, C] attends to the other, and sees every disparity from `band`'s first to its second.
+
+    A view's queries are the other's keys. With one attention for each eye, they are written only once.
+    """
+    (left, right), values = q.chunk(2), v.chunk(2)
+    of_left, of_right = (left, right, values[1]), (right, left, values[0])
+    if statically_known_true(q.shape[2] <= BAND_BLOCK):
+        return torch.cat([attend(*of_left), attend(*of_right)])
+    least, greatest = band
+    for_left = _blockwise(attend, of_left, BAND_BLOCK, before=greatest, after=-least)
+    for_right = _blockwise(attend, of_right, BAND_BLOCK, before=-least, after=greatest)
+    return torch.cat([for_left, for_right])
+
+
+def _blockwise(attend: Callable[..., Tensor], qkv: tuple[Tensor, ...], widest: int, before: int, after: int) -> Tensor:
+    """A block of queries sees the keys of its own columns, and `before` and `after` columns more."""
+    q, k, v = qkv
+    n, h, w, _ = q.shape
+    count = (w + widest - 1) // widest
     block = (w + count - 1) // count
-    span, starts = torch.sym_min(block + 2 * max_disparity, w), torch.arange(count, device=q.device)[:, None] * block
+    span = torch.sym_min(block + before + after, w)
+    starts = torch.arange(count, device=q.device)[:, None] * block
     own = (starts + torch.arange(block, device=q.device)).clamp(max=w - 1)
-    seen = (starts - max_disparity).clamp(min=0).clamp(max=w - span) + torch.arange(span, device=q.device)
+    seen = (starts - before).clamp(min=0).clamp(max=w - span) + torch.arange(span, device=q.device)
     q, k, v = (  # with the columns outermost, TensorRT makes this part of the kernel before it
         t.permute(2, 0, 1, 3).index_select(0, columns.flatten()).unflatten(0, columns.shape).permute(2, 0, 3, 1, 4)
         for t, columns in ((q, own), (k, seen), (v, seen))

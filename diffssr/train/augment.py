@@ -39,12 +39,41 @@ def faint(views: Pixels, across: Floats, scale: int, rng: np.random.Generator) -
     spread = np.exp(rng.uniform(-1.2, -0.3) + rng.exponential(0.4, 2)) * scale
     grain = np.asarray(cv2.GaussianBlur(grain, (0, 0), spread[0], sigmaY=spread[1]))
     grain *= np.exp(rng.uniform(0, 1.8)) * (rng.random() < 0.7) / grain.std()
+    mean, contrast = views[0].mean((0, 1)), np.exp(rng.uniform(-1.6, 0))
+    return levels((views - mean) * contrast + mean + _on_surfaces(grain, across))
+
+
+def dotted(views: Pixels, across: Floats, scale: int, rng: np.random.Generator) -> Pixels:
+    """Dim the scene, and light it with a depth camera's projector. Its dots lie on a turned and shaken lattice."""
+    height, width = across.shape
+    pitch = np.exp(rng.uniform(0.9, 2)) * scale
+    reach = int(2 * width / pitch)
+    lattice = np.indices((2 * reach, 2 * reach)).reshape(2, -1) - reach
+    shaken = lattice + rng.normal(0, rng.uniform(0.05, 0.4), lattice.shape)
+    turn = np.exp(1j * rng.uniform(0, np.pi))
+    places = (shaken[0] + 1j * shaken[1]) * turn * pitch + 1.5 * width
+    dots = np.histogram2d(
+        places.imag,
+        places.real,
+        (height, 3 * width),
+        ((0, height), (0, 3 * width)),
+        weights=rng.lognormal(0, 0.5, len(places)),
+    )[0].astype(np.float32)
+    sigma = rng.uniform(0.35, 0.9) * scale
+    peak = np.exp(rng.uniform(1.4, 4))
+    light = np.asarray(cv2.GaussianBlur(dots, (0, 0), sigma) * 2 * np.pi * sigma**2 * peak, np.float32)
+    reflectance = (views + 40.0) / (views.mean() + 40)
+    return levels(views * np.exp(rng.uniform(-2.3, 0)) + reflectance * _on_surfaces(light, across))
+
+
+def _on_surfaces(pattern: Floats, across: Floats) -> Floats:
+    """A pattern three crops wide, as each view sees it on the scene's surfaces: [2, H, W, 1]."""
+    height, width = across.shape
     known = np.isfinite(across)
     across = np.where(known, across, np.median(across[known]) if known.any() else 0)
     y, x = np.mgrid[:height, width : 2 * width].astype(np.float32)
-    first = cv2.remap(grain, (x + cv2.blur(across, (5, 5))).astype(np.float32), y, cv2.INTER_LANCZOS4)
-    mean, contrast = views[0].mean((0, 1)), np.exp(rng.uniform(-1.6, 0))
-    return levels((views - mean) * contrast + mean + np.stack([first, grain[:, width : 2 * width]])[..., None])
+    first = cv2.remap(pattern, (x + cv2.blur(across, (5, 5))).astype(np.float32), y, cv2.INTER_LANCZOS4)
+    return np.stack([first, pattern[:, width : 2 * width]])[..., None]
 
 
 def chart(size: Size, scale: int, rng: np.random.Generator) -> tuple[Pixels, Floats]:

@@ -24,7 +24,20 @@ class Batch(NamedTuple):
     flow: Floats  # [B, h, w, 2]: (x, y) from each pixel of the first view to its match in the second; NaN if unknown
     covered: NDArray[np.bool_]  # [B]: the second view is blank or unrelated
     noise: Floats  # [2B]: the level that a noise-aware network is told
+    drawn: NDArray[np.bool_]  # [B]: it shows a chart or dots, which a teacher may not know
     offsets: raw.Offsets | None  # of raw footage, whose flow is between the rectified views
+
+
+class Sample(NamedTuple):
+    """One pair of a `Batch`."""
+
+    lr: Pixels
+    hr: Pixels
+    flow: Floats
+    covered: bool
+    noise: float
+    drawn: bool
+    offsets: raw.Offsets
 
 
 def margin(recipe: Recipe) -> int:
@@ -44,7 +57,7 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng((self._recipe.seed, step, self._rank))
-        lrs, hrs, flows, covered, noise, offsets = zip(
+        lrs, hrs, flows, covered, noise, drawn, offsets = zip(
             *(self._sample(rng) for _ in range(self._recipe.batch)), strict=True
         )
         lr, hr = (to_float(np.concatenate(np.stack(views, 1))) for views in (lrs, hrs))
@@ -53,40 +66,53 @@ class Batches(Dataset[Batch]):
             order = np.concatenate([order, order + len(flows)])
             lr, hr = (share * views + (1 - share) * views[order] for views in (lr, hr))
         rows = np.stack(offsets, 2).reshape(2, len(lr), *lr.shape[2:], 2) if self._raw else None
-        return Batch(lr, hr, np.stack(flows), np.array(covered), np.array(noise * 2, np.float32), rows)
+        return Batch(lr, hr, np.stack(flows), np.array(covered), np.array(noise * 2, np.float32), np.array(drawn), rows)
 
-    def _sample(self, rng: np.random.Generator) -> tuple[Pixels, Pixels, Floats, bool, float, raw.Offsets]:
-        recipe, scale, cut = self._recipe, self._scale, margin(self._recipe)
+    def _sample(self, rng: np.random.Generator) -> Sample:
+        recipe, scale = self._recipe, self._scale
+        hr, across, offsets, pattern = self._scene(rng)
+        kind = level = 0.0
+        if decoy := rng.random() < recipe.decoys:  # a covered lens must do no harm
+            kind = rng.random()
+            across = np.full_like(across, np.nan)
+            hr[1] = self._crop(rng)[0][0] if kind < 0.6 else hr[0] if kind < 0.8 else 255 * rng.random() ** 4
+            offsets[:, 1] = offsets[:, 0]
+        copied = 0.6 <= kind < 0.8
+        degradation = Degradation()
+        if rng.random() >= recipe.damaged:
+            lr = resize(hr, Size(hr.shape[2] // scale, hr.shape[1] // scale))
+        elif recipe.calibrated:
+            degradation = cameras.draw(rng, infrared=pattern == "dots")
+            lr, hr, level = cameras.shoot(hr, degradation, scale, rng)
+        else:
+            degradation = Degradation.draw(rng)
+            lr, hr = (pair.stacked() for pair in degradation.apply(StereoPair(*hr), scale, rng))
+        # An exact copy or an even blank must not tell the network that the first view is clean.
+        if copied:
+            lr[1], hr[1] = lr[0], hr[0]
+        elif kind >= 0.9:
+            lr[1] = hr[1, 0, 0]
+        cut = margin(recipe)
+        inner = slice(cut * scale, -cut * scale)
+        sideways = across[inner, inner][scale // 2 :: scale, scale // 2 :: scale] / scale
+        flow = np.stack([sideways, np.full_like(sideways, degradation.rows)], -1, dtype=np.float32)
+        lr, hr = lr[:, cut:-cut, cut:-cut], hr[:, inner, inner]
+        return Sample(lr, hr, flow, decoy and not copied, level, bool(pattern), raw.trimmed(offsets, cut))
+
+    def _scene(self, rng: np.random.Generator) -> tuple[Pixels, Floats, raw.Offsets, str]:
+        """A crop with the recipe's augmentations, and the name of the pattern that was drawn on it, if any."""
+        recipe, scale = self._recipe, self._scale
         hr, across, offsets = self._crop(rng)
         if recipe.sunlit and rng.random() < recipe.sunlit:
             hr = augment.sunlit(hr, rng)
         if recipe.charts and rng.random() < recipe.charts:
-            (hr, across), offsets = augment.chart(crop_size(recipe, scale), scale, rng), 0 * offsets
-        elif recipe.faint and rng.random() < recipe.faint and not self._raw:  # its grain follows rectified rows
-            hr = augment.faint(hr, across, scale, rng)
-        kind = level = 0.0
-        if decoy := rng.random() < recipe.decoys:  # a covered lens must do no harm
-            kind, across = rng.random(), np.full_like(across, np.nan)
-            hr[1] = self._crop(rng)[0][0] if kind < 0.6 else hr[0] if kind < 0.8 else 255 * rng.random() ** 4
-            offsets[:, 1] = offsets[:, 0]
-        if rng.random() < recipe.damaged:
-            degradation = cameras.draw(rng) if recipe.calibrated else Degradation.draw(rng)
-            if recipe.calibrated:
-                lr, hr, level = cameras.shoot(hr, degradation, scale, rng)
-            else:
-                lr, hr = (pair.stacked() for pair in degradation.apply(StereoPair(*hr), scale, rng))
-            # An exact copy or an even blank must not tell the network that the first view is clean.
-            if 0.6 <= kind < 0.8:
-                lr[1], hr[1] = lr[0], hr[0]
-            elif kind >= 0.9:
-                lr[1] = hr[1, 0, 0]
-        else:
-            degradation, lr = Degradation(), resize(hr, Size(hr.shape[2] // scale, hr.shape[1] // scale))
-        inner = slice(cut * scale, -cut * scale)
-        sideways = across[inner, inner][scale // 2 :: scale, scale // 2 :: scale] / scale
-        flow = np.stack([sideways, np.full_like(sideways, degradation.rows)], -1, dtype=np.float32)
-        covered = decoy and not 0.6 <= kind < 0.8
-        return lr[:, cut:-cut, cut:-cut], hr[:, inner, inner], flow, covered, level, raw.trimmed(offsets, cut)
+            return *augment.chart(crop_size(recipe, scale), scale, rng), 0 * offsets, "chart"
+        # Grain and dots follow rectified rows, so raw footage gets neither.
+        if recipe.faint and rng.random() < recipe.faint and not self._raw:
+            return augment.faint(hr, across, scale, rng), across, offsets, ""
+        if recipe.dots and rng.random() < recipe.dots and not self._raw:
+            return augment.dotted(hr, across, scale, rng), across, offsets, "dots"
+        return hr, across, offsets, ""
 
     def _crop(self, rng: np.random.Generator) -> tuple[Pixels, Floats, raw.Offsets]:
         """Two crops that hold each other's matches, how far sideways each match of the first lies, and rows."""

@@ -9,18 +9,18 @@ import numpy as np
 
 from diffssr.core.pair import Pixels, StereoPair
 from diffssr.data.degradation import Degradation, levels
-from diffssr.data.noise import estimate
+from diffssr.data.noise import estimate_unmatched
 
 CARD = 60  # the side of the grey card that a level is estimated from, in pixels
 TOLD_ZERO = 0.08  # share of pairs
 
 
-def draw(rng: np.random.Generator) -> Degradation:
+def draw(rng: np.random.Generator, *, infrared: bool = False) -> Degradation:
     """Mostly a calibrated rig with one exposure. With more faults than this, the other view goes unused."""
     drawn = Degradation.draw(rng)
     # Stereo attention reads the nearest raw pixel, so a match may lie half a row off.
     rows = rng.choice((0, -0.5, 0.5, drawn.rows), p=(0.75, 0.1, 0.1, 0.05))
-    return replace(
+    camera = replace(
         drawn,
         blur=drawn.blur if rng.random() < 0.7 else 0,
         noise=drawn.noise if rng.random() < 0.7 else np.exp(rng.uniform(-0.7, 2.5)),
@@ -30,6 +30,9 @@ def draw(rng: np.random.Generator) -> Degradation:
         rows=rows,
         correlation=rng.uniform(0.3, 0.7) if rng.random() < 0.2 else 0,
     )
+    if infrared:  # a depth camera's sensor is grey and quiet, and its frames are seldom compressed
+        return replace(camera, grey=True, noise=camera.noise / 2, jpeg=camera.jpeg if rng.random() < 0.3 else None)
+    return camera
 
 
 def kept_share(noise: float) -> float:
@@ -58,4 +61,4 @@ def _reported_level(camera: Degradation, rng: np.random.Generator) -> float:
     texture = cv2.GaussianBlur(rng.standard_normal((2 * CARD, CARD)), (0, 0), 0.7) * rng.lognormal(0.4, 0.6)
     card = texture + rng.uniform(30, 170) + rng.uniform(0, 0.4) * np.arange(CARD)
     recorded = camera.record(np.repeat(card[..., None], 3, -1), rng)
-    return estimate(StereoPair(recorded[:CARD], recorded[CARD:]))
+    return estimate_unmatched(StereoPair(recorded[:CARD], recorded[CARD:]))

@@ -30,15 +30,27 @@ class TrainingLoss(nn.Module):
     It is one module with its network, so that DistributedDataParallel sees one call a step in every process.
     """
 
-    def __init__(self, network: Network, recipe: Recipe) -> None:
+    def __init__(self, network: Network, recipe: Recipe, teacher: Network | None = None) -> None:
         super().__init__()
-        self.network, self.recipe = network, recipe
+        self.network, self.recipe, self.teacher = network, recipe, teacher
 
     def forward(
-        self, lr: Tensor, hr: Tensor, flow: Tensor, covered: Tensor, noise: Tensor, offsets: Tensor | None = None
+        self,
+        lr: Tensor,
+        hr: Tensor,
+        flow: Tensor,
+        covered: Tensor,
+        noise: Tensor,
+        drawn: Tensor,
+        offsets: Tensor | None = None,
     ) -> Tensor:
         """The arguments are a `Batch`'s."""
         network, recipe = self.network, self.recipe
+        if self.teacher is not None:
+            # A teacher's picture lacks the detail that no network recovers, so the gradients are steadier.
+            share = recipe.taught * ~drawn.repeat(2).view(-1, 1, 1, 1)
+            with torch.no_grad():
+                hr = torch.lerp(hr, upscale(self.teacher, lr, noise, offsets).float(), share)
         descriptors: list[Tensor] = []
         hooks = [
             module.register_forward_hook(lambda _module, _inputs, output: descriptors.append(output))

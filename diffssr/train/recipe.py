@@ -28,9 +28,11 @@ class Recipe:
     calibrated: bool = False  # those faults are a calibrated rig's, with any sensor, and not those of `eval --damage`
     faint: float = 0  # share of pairs given less contrast or a fine grain, which is texture to keep
     charts: float = 0  # share of pairs that show a checkerboard or a tag, whose edges must stay where they are
+    dots: float = 0  # share of pairs lit by a depth camera's projector
     sunlit: float = 0  # share of pairs given hard contrast and burnt-out highlights
     warped: float = 0  # share of pairs stretched and slanted, against overfitting a small set
     mixup: float = 0  # share of batches blended with themselves
+    taught: float = 0  # the teacher's share of the target; the rest is the ground truth
     raw: bool = False  # footage with a rig trains on its raw pixels
     seed: int = 0
 
@@ -65,12 +67,13 @@ _PAPER = Recipe(
     mixup=0.5,
 )
 _COMPACT = Recipe(steps=24_000)
+_CAMERA = replace(_COMPACT, damaged=0.95, calibrated=True, faint=0.15, charts=0.02, dots=0.08)
+TAUGHT = 0.75  # `taught`, in a run that has a teacher
 
 RECIPES = {
     "paper": _PAPER,
     "rt": _COMPACT,
     "hq": replace(_COMPACT, decoys=0.12, covered_weight=2),
-    "cam": replace(
-        _COMPACT, damaged=0.95, calibrated=True, faint=0.15, charts=0.02, match_weight=8e-4, covered_weight=3
-    ),
+    "cam": replace(_CAMERA, match_weight=8e-4, covered_weight=3),
+    "lite": replace(_CAMERA, patch=Size(40, 32), match_weight=0, decoys=0),
 }

@@ -27,9 +27,9 @@ from diffssr.train import loop, store
 from diffssr.train.batches import crop_size
 from diffssr.train.folder import CROPS_FILE, MODEL_FILE, PAIRS_FOLDER, STATE_FILE, EarlierRun, claimed, rank
 from diffssr.train.held_out import HeldOut
-from diffssr.train.recipe import RECIPES
+from diffssr.train.recipe import RECIPES, TAUGHT
 from diffssr.train.state import State
-from diffssr.train.transfer import transfer
+from diffssr.train.transfer import fitted, transfer
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +55,7 @@ def train_model(
     output: PathLike,
     *,
     init: PathLike | None = None,
+    teacher: PathLike | None = None,
     steps: int | None = None,
     batch: int | None = None,
     patch: str | tuple[int, int] | None = None,
@@ -80,6 +81,7 @@ def train_model(
         data: The ground truth: a folder of pairs, a video of both views, or a bag.
         output: The run's folder.
         init: A shipped name or a checkpoint that gives a preset its first weights.
+        teacher: A larger network of the same scale. Its pictures make most of the target.
         steps: How long to train. For this and the next five, None takes the recipe's value.
         batch: Pairs a step, in each process.
         patch: The size of a low-resolution crop, as `"WxH"` or a tuple.
@@ -118,8 +120,10 @@ def train_model(
         "patch": None if patch is None else Size.of(patch),
     }
     chosen = {name: value for name, value in chosen.items() if value is not None}
-    recipe = replace(RECIPES[family], **chosen, raw=True)
+    teaching = _teacher(teacher, config.scale)
+    recipe = replace(RECIPES[family], **chosen, raw=True, taught=TAUGHT if teaching else 0)
     origin = {"family": family, "init": start and start.origin.fingerprint}
+    origin["teacher"] = teaching and teaching.origin.fingerprint
     origin["init_name"] = str(source) if str(source) in shipped.checkpoints() else None
 
     with loop.process_group() as device, claimed(folder) as earlier:
@@ -137,7 +141,7 @@ def train_model(
             transfer(start.network, network)
             before = held_out.upscaled(network.to(device).eval())
         settings = {**origin, "config": checkpoint.config_fields(config), **asdict(recipe), "data": pairs.digest}
-        state = State(network, recipe, device, earlier.settings if earlier else settings)
+        state = State(network, recipe, device, earlier.settings if earlier else settings, teaching and teaching.network)
         if earlier:
             _refuse_changes(folder, {"data": pairs.digest}, earlier.settings)
             try:
@@ -174,6 +178,15 @@ def _start(
     return source, open_weights(str(source), "Training", strip)
 
 
+def _teacher(teacher: PathLike | None, scale: int) -> checkpoint.Checkpoint | None:
+    if teacher is None:
+        return None
+    weights = checkpoint.load(teacher)
+    if weights.network.config.scale != scale:
+        raise DiffssrError(f"{teacher} is x{weights.network.config.scale}. Give --teacher a network that is x{scale}.")
+    return weights
+
+
 def _fine_tuning_hint(preset: str) -> str:
     return f" To fine-tune the shipped ones, add --init {preset}." if preset in shipped.checkpoints() else ""
 
@@ -183,13 +196,12 @@ def _shape(
 ) -> tuple[Config, str]:
     """The network's configuration, and the name of its recipe."""
     if model in PRESETS:
-        config, family = PRESETS[model], model.partition("-")[0]
-        if isinstance(config, CompactConfig) and start and getattr(start.network.config, "stem", False):
-            config = replace(config, stem=True)  # a stem cannot be taken apart again
+        config = fitted(PRESETS[model], start.network.config) if start else PRESETS[model]
+        family = model.partition("-")[0]
     else:
         assert start is not None
         config = start.network.config
-        usual = "rt" if isinstance(config, CompactConfig) else "paper"
+        usual = {"compact": "rt", "lite": "lite"}.get(start.network.family, "paper")
         family = start.history[-1]["family"] if start.history else usual
     if not differential:
         if not isinstance(config, CompactConfig):
@@ -212,7 +224,7 @@ def _check_same_command(
 
 
 def _refuse_changes(folder: Path, asked: dict[str, Any], stored: dict[str, Any]) -> None:
-    if changed := [name for name, value in asked.items() if stored[name] != value]:
+    if changed := [name for name, value in asked.items() if stored.get(name) != value]:
         raise DiffssrError(
             f"{folder} holds a run with other settings ({', '.join(changed)}). "
             "Repeat its command to resume it, or choose another folder."

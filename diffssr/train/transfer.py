@@ -9,10 +9,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from diffssr.core.errors import DiffssrError
-from diffssr.model.compact import INPUT_GAIN, INPUT_MEAN, CompactNet
-from diffssr.model.network import Network
+from diffssr.model.compact import INPUT_GAIN, INPUT_MEAN, CompactConfig, CompactNet
+from diffssr.model.network import Config, Network
 
 COMPACT_FREE = ("stages", "hidden", "mlp_kernel", "two_pass", "takes_noise", "max_disparity", "stem")
+
+
+def fitted(preset: Config, source: Config) -> Config:
+    """The preset, with those of the source's settings that no transfer can change."""
+    if not (isinstance(preset, CompactConfig) and isinstance(source, CompactConfig)):
+        return preset
+    return replace(
+        preset,
+        stem=preset.stem or source.stem,
+        window=source.window,
+        patch=source.patch,
+        match_channels=source.match_channels,
+    )
 
 
 @torch.no_grad()

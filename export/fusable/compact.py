@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,6 @@ from torch import Tensor, nn
 
 from diffssr.export.fusable.attention import attention, from_strips, head_width, pad_heads, to_strips
 from diffssr.model import compact, windows
-from diffssr.model.compact import PATCH
 from diffssr.model.rows import Rows
 
 
@@ -24,25 +24,28 @@ class FusablePatchAttention(nn.Module):
     def __init__(self, original: compact.PatchDiffAttention) -> None:
         super().__init__()
         c, maps = original.out.in_features, original.maps
-        self.side, self.width = original.window // PATCH, head_width(c)
+        self.patch, self.side, self.width = original.patch, original.side, head_width(c)
         q, k, v = original.qkv.weight.chunk(3)
         qkv = pad_heads(torch.cat([q * (c / maps) ** -0.5, k, v]), 3, self.width)
         out = pad_heads(original.out.weight.T, 1, self.width)
-        self.qkv, self.out = (weight.unflatten(1, (PATCH, PATCH, c)).permute(0, 3, 1, 2) for weight in (qkv, out))
+        kernel = (self.patch, self.patch, c)
+        self.qkv, self.out = (weight.unflatten(1, kernel).permute(0, 3, 1, 2) for weight in (qkv, out))
         self.of_map = pad_heads(torch.eye(maps).repeat_interleave(c // maps, 0), 1, self.width).T[:, None, None]
         self.bias = original.position_bias().reshape(1, -1, self.side**2).repeat(2, 1, 1)  # one head never fuses
         self.shares = [1.0, *(-original.lambda_).tolist()]
 
     def forward(self, x: Tensor) -> Tensor:
         side, width = self.side, self.width
-        qkv = F.conv2d(x, self.qkv, stride=PATCH).permute(0, 2, 3, 1)
+        tokens = F.conv2d(x, self.qkv, stride=self.patch)
+        qkv = windows.pad(tokens, side).permute(0, 2, 3, 1)
         n, h, w, _ = qkv.shape
         grid = (n * (h // side), side, w // side, side, width)
         q, k, v = (t.reshape(grid).permute(1, 3, 0, 2, 4).reshape(side**2, -1, width) for t in qkv.split(width, -1))
         first, *others = attention((q * self.of_map).flatten(0, 1), k, v, self.bias).split(side**2)
         y = sum((share * other for share, other in zip(self.shares[1:], others, strict=True)), first)
         y = y.reshape(side, side, grid[0], grid[2], width).permute(2, 0, 3, 1, 4).reshape(n, h, w, width)
-        return F.conv_transpose2d(y.permute(0, 3, 1, 2), self.out, stride=PATCH)
+        y = windows.crop(y, *tokens.shape[2:])
+        return F.conv_transpose2d(y.permute(0, 3, 1, 2), self.out, stride=self.patch)
 
 
 class FusableDescriptor(nn.Module):
@@ -55,7 +58,9 @@ class FusableDescriptor(nn.Module):
             parameter.sub_(parameter.mean(0))
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.conv(x)
+        return self.normalised(self.conv(x))
+
+    def normalised(self, y: Tensor) -> Tensor:
         return (y / ((y * y).mean(1, keepdim=True) + compact.EPS).sqrt() * self.gain).permute(0, 2, 3, 1)
 
 
@@ -71,16 +76,43 @@ class FusableCorrelationSSCAM(nn.Module):
         # One attention for each eye: then a view's descriptors are written once, as its queries and the other's keys.
         (left, right), values = q.chunk(2), v.chunk(2)
         eyes = (left, right, values[1]), (right, left, values[0])
-        matched = torch.cat([windows.in_blocks(self._attend, *eye, self.max_disparity) for eye in eyes])
+        attend = partial(_strip_attention, strip=self.strip)
+        matched = torch.cat([windows.in_blocks(attend, *eye, self.max_disparity) for eye in eyes])
         return (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
 
-    def _attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        n, h, w, _ = q.shape
-        bands = [
-            from_strips(attention(*(to_strips(t[:, start:stop], height) for t in (q, k, v))), n, w)
-            for start, stop, height in windows.strip_bands(h, self.strip)
-        ]
-        return torch.cat(bands, 1)
+
+def _strip_attention(q: Tensor, k: Tensor, v: Tensor, strip: int) -> Tensor:
+    n, h, w, _ = q.shape
+    bands = [
+        from_strips(attention(*(to_strips(t[:, start:stop], height) for t in (q, k, v))), n, w)
+        for start, stop, height in windows.strip_bands(h, strip)
+    ]
+    return torch.cat(bands, 1)
+
+
+class FusableBandedDCAL(nn.Module):
+    """One convolution gives the descriptors and the values. Subtracting a pixel's own value is folded into `fc`."""
+
+    def __init__(self, original: compact.BandedDCAL) -> None:
+        super().__init__()
+        sscam = original.sscam
+        self.attn, self.match_fc, self.out = original.attn, original.match_fc, original.out
+        self.strip, self.band = sscam.strip, sscam.band
+        self.descriptor = FusableDescriptor(sscam.descriptor)
+        self.weight = torch.cat([self.descriptor.conv.weight, F.pad(sscam.value.weight, [1] * 4)])
+        self.bias = F.pad(self.descriptor.conv.bias, (0, sscam.value.out_channels))
+        self.fc = copy.deepcopy(original.fc)
+        self.fc.weight.sub_(torch.einsum("omyx,mi->oiyx", original.match_fc.weight, sscam.value.weight.flatten(1)))
+
+    def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
+        x = x + self.attn(x)
+        descriptors, values = F.conv2d(x, self.weight, self.bias, padding=1).chunk(2, 1)
+        q, v = self.descriptor.normalised(descriptors), values.permute(0, 2, 3, 1)
+        if rows:
+            q, v = rows.rectify(q), rows.rectify(v)
+        matched = windows.within_band(partial(_strip_attention, strip=self.strip), q, v, self.band)
+        matched = (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
+        return x + self.out(F.relu(self.fc(x) + self.match_fc(matched)))
 
 
 class FusableMatchConv(nn.Module):
@@ -120,5 +152,6 @@ SWAPS = {
     compact.Descriptor: FusableDescriptor,
     compact.MatchConv: FusableMatchConv,
     compact.CorrelationSSCAM: FusableCorrelationSSCAM,
+    compact.BandedDCAL: FusableBandedDCAL,
     compact.Upsampler: FusableUpsampler,
 }

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from diffssr.export.fusable import compact, nafssr, paper
+from diffssr.export.fusable import compact, lite, nafssr, paper
 
 log = logging.getLogger(__name__)
 
 # By exact type: a subclass may compute something else.
-SWAPS: dict[Any, Callable[[Any], nn.Module]] = {**compact.SWAPS, **nafssr.SWAPS, **paper.SWAPS}
+SWAPS: dict[Any, Callable[[Any], nn.Module]] = {**compact.SWAPS, **lite.SWAPS, **nafssr.SWAPS, **paper.SWAPS}
 TOLERANCE = 1e-3  # of the output's largest value; rounding gives under a hundredth of it
 
 

@@ -12,6 +12,7 @@ from tests.support.making import CONFIGS, active_network
 @pytest.mark.parametrize("size", ["37x21", "16x40", "41x4", "3x5", "1x1", "200x9"])
 def test_every_swap_is_exact_at_any_size(name, size, caplog, monkeypatch):
     monkeypatch.setattr(windows, "WIDEST_BLOCK", 16)
+    monkeypatch.setattr(windows, "BAND_BLOCK", 16)
     network, size = active_network(CONFIGS[name]), Size.of(size)
     fusable, x = swapped(network, (torch.rand(2, 3, 24, 24),)), torch.rand(2, 3, *size[::-1])
     assert not caplog.text and not any(type(module) in SWAPS for module in fusable.modules())

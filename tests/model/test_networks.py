@@ -97,3 +97,20 @@ def test_blocks_hold_every_match_within_the_disparity_and_no_more_than_a_bounded
     assert torch.equal(own, columns)
     assert (first <= (own - max_disparity).clamp(min=0)).all()
     assert (last >= (own + max_disparity).clamp(max=width - 1)).all()
+
+
+@given(st.integers(1, 70), st.integers(-3, 0), st.integers(1, 9))
+def test_a_band_holds_each_eyes_matches_on_its_own_side(width, least, greatest):
+    columns = torch.arange(width).float().expand(2, 3, width)[..., None]
+
+    def bounds(q, k, _):
+        assert k.shape[2] <= 8 + greatest - least
+        return torch.cat([q, k[:, :, :1].expand_as(q), k[:, :, -1:].expand_as(q)], -1)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(windows, "BAND_BLOCK", 8)
+        eyes = windows.within_band(bounds, columns, columns, (least, greatest))
+    for eye, (before, after) in zip(eyes, [(greatest, -least), (-least, greatest)], strict=True):
+        own, first, last = eye.split(1, -1)
+        assert torch.equal(own, columns[0])
+        assert (first <= (own - before).clamp(min=0)).all() and (last >= (own + after).clamp(max=width - 1)).all()

@@ -27,7 +27,7 @@ from diffssr.runtime.cached import graph_bundle
 load_runner = partial(diffssr.load_runner, backend="pytorch")  # the recorded scores are those of FP32
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
-SCORES = {"rt-x2": 32.515, "cam-x2": 31.333, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
+SCORES = {"lite-x2": 29.940, "rt-x2": 32.399, "cam-x2": 31.321, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
 HEAVY = {"Conv", "ConvTranspose", "MatMul", "Softmax", "Resize"}
 
 

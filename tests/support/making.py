@@ -14,6 +14,7 @@ from diffssr.core.pair import StereoPair
 from diffssr.model import checkpoint
 from diffssr.model.architectures import create
 from diffssr.model.compact import CompactConfig
+from diffssr.model.lite import LiteConfig
 from diffssr.model.paper import PaperConfig
 
 SMALL_PAPER = PaperConfig(2, channels=12, hidden=24, blocks=1, layers=2, window=4, heads=2)
@@ -23,6 +24,8 @@ CONFIGS = {
     "compact": CompactConfig(2, stages=(1, 1, 1), mlp_kernel=3, takes_noise=True),
     "two passes": CompactConfig(4, channels=8, stages=(1, 0, 1), strip=3, two_pass=True, max_disparity=4),
     "compact x4, plain, strip 3": CompactConfig(4, channels=8, stages=(1, 1), strip=3, differential=False),
+    "banded": CompactConfig(2, stages=(1, 1), mlp_kernel=3, window=16, patch=4, match_channels=16, max_disparity=4),
+    "lite": LiteConfig(2, channels=8, kernels=(3, 1)),
 }
 
 

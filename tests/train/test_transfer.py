@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import pytest
 import torch
 
 from diffssr.model.architectures import create
 from diffssr.model.presets import PRESETS
-from diffssr.train.transfer import transfer
+from diffssr.train.transfer import fitted, transfer
+from scripts.banding import banded
 from tests.support import making
 
 PLAIN = replace(PRESETS["rt-x2"], stem=False)
@@ -25,6 +27,20 @@ def test_a_second_pass_starts_as_the_mean_of_upright_and_turned():
     grown = create(replace(source.config, two_pass=True))
     transfer(source, grown)
     assert torch.allclose(grown(x), (source(x) + source(x.flip(2, 3)).flip(2, 3)) / 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(("preset", "start"), [("hq-x2", "rt-x2"), ("cam-x2", "rt-x4"), ("rt-x4", "cam-x2")])
+def test_any_compact_preset_starts_from_any_other(preset, start):
+    source = making.active_network(PRESETS[start])
+    target = create(fitted(PRESETS[preset], source.config))
+    transfer(source, target)
+    assert torch.equal(target.dcals[0].attn.qkv.weight, source.dcals[0].attn.qkv.weight)
+
+
+def test_banding_at_full_width_changes_nothing():
+    source, x = making.active_network(PRESETS["rt-x4"]), torch.rand(2, 3, 16, 32)
+    target = banded(source, replace(source.config, match_channels=32), [x])
+    assert torch.allclose(target(x), source(x), atol=1e-3)
 
 
 def test_a_new_noise_input_starts_with_no_effect():
