@@ -15,7 +15,8 @@ def test_a_covered_lens_costs_by_how_far_it_moves_the_other_view():
         replace(RECIPES["cam"], match_weight=0, covered_weight=6, charbonnier=1e-9),
     )
     lr, hr, flow = torch.rand(4, 3, 8, 16), torch.rand(4, 3, 16, 32), torch.zeros(2, 8, 16, 2)
-    lr[1], lr[3] = 0.5 + lr[1] / 2, 0  # a bright view beside the covered lens
+    lr[3] = 0  # the covered lens
+    network.dcals[0].match_fc.weight.data *= 4  # so that the other view counts
     plain, covered = (
         TrainingLoss(network, recipe)(lr, hr, flow, torch.tensor([False, c]), torch.zeros(4), torch.zeros(2).bool())
         for c in (False, True)
