@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint prebuilt
+.PHONY: demo test lint prebuilt ranges
 
 demo: .venv/installed
 	$(BIN)/diffssr demo --output demo
@@ -17,6 +17,10 @@ lint: .venv/installed
 
 prebuilt: .venv/installed
 	$(BIN)/python -m scripts.make_prebuilt
+
+# TRAINING_SETS are folders of training scenes, never of test scenes.
+ranges: prebuilt
+	$(BIN)/python -m scripts.calibrate_shipped $(TRAINING_SETS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

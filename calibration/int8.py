@@ -55,19 +55,11 @@ def to_int8(graph: Exported, proxy: Exported, footage: Footage, method: ranges.M
         list(samples(pair, probe_spec, rectifier, math.prod(probe_spec.size), unshrunk=rectifier.has_rig))
         for pair in islice(_share(footage, {1}), MAX_HELD_OUT)
     ]
-    names = list(dict.fromkeys(name for layer in probe_layers.values() for name in layer.tensors))
+    names = qdq.tensors_of(probe_layers.values())
     found = ranges.measure(probe, names, _feeds(footage, probe_spec), method)
     selection = select(probe, probe_spec, probe_layers.values(), found, scenes)
-    # Padding renames tensors from size to size, but never layers.
-    own = {
-        name: found[proxy_name]
-        for key in selection.chosen
-        for name, proxy_name in zip(layers[key].tensors, probe_layers[key].tensors, strict=False)
-    }
-    chosen = [
-        layers[key] if probe_layers[key].residual else replace(layers[key], residual=None) for key in selection.chosen
-    ]
-    return (qdq.quantised(model, chosen, own), replace(spec, precision="int8")), selection
+    chosen = qdq.by_layer([probe_layers[name] for name in selection.chosen], found)
+    return (qdq.with_ranges(model, chosen), replace(spec, precision="int8")), selection
 
 
 def _share(footage: Footage, turns: set[int]) -> Iterator[StereoPair]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,10 @@ from diffssr.graphs.structure import Structure
 
 # The least normal FP16: a scale must stay positive, for an all-zero channel too, and hardware may flush subnormals.
 MIN_SCALE = float(np.finfo(np.float16).tiny)
+
+# By layer, the magnitude that its input keeps, and then its residual's. Padding renames tensors from one size to
+# another, but never layers.
+LayerRanges = dict[str, tuple[float, ...]]
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,22 @@ def layers(structure: Structure) -> dict[str, Layer]:
                 residual = after[0].name, other
         found[conv.name] = Layer(conv.name, math.prod(structure.shapes[weight]), source, residual)
     return found
+
+
+def tensors_of(chosen: Collection[Layer]) -> list[str]:
+    return list(dict.fromkeys(name for layer in chosen for name in layer.tensors))
+
+
+def by_layer(chosen: Collection[Layer], ranges: dict[str, float]) -> LayerRanges:
+    return {layer.name: tuple(ranges[name] for name in layer.tensors) for layer in chosen}
+
+
+def with_ranges(model: onnx.ModelProto, ranges: LayerRanges) -> onnx.ModelProto:
+    """A copy with these layers in INT8. The ranges may have been measured on the same network at another size."""
+    present = layers(Structure(model))
+    chosen = [present[name] if len(ranges[name]) > 1 else replace(present[name], residual=None) for name in ranges]
+    by_tensor = {name: most for layer in chosen for name, most in zip(layer.tensors, ranges[layer.name], strict=False)}
+    return quantised(model, chosen, by_tensor)
 
 
 def quantised(model: onnx.ModelProto, chosen: Collection[Layer], ranges: dict[str, float]) -> onnx.ModelProto:

@@ -57,7 +57,7 @@ def inspect_graph(
 
     Args:
         graph: A shipped name, a preset, a checkpoint, a network of your own, an .onnx or a bundle.
-        variant: Which graph of a bundle or a network: "fp16", "unfused" for the fallback, or a bundle's "int8".
+        variant: Which graph of a bundle or a network: "fp16", "unfused" for the fallback, or "int8".
         size: One view's size, for a network. By default 640x360.
         fps: Also find the largest size of this shape whose estimate allows so many pairs a second on each
             board. A shipped model is compiled at each size that is tried; any other's estimate is scaled by area.

@@ -17,10 +17,10 @@ from diffssr.calibration.run import calibrate_onnx
 from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.files import PathLike, atomic_write, refuse_overwrite
 from diffssr.core.pair import Size, fill
-from diffssr.data.footage import Footage
-from diffssr.data.samples import sample_pair
+from diffssr.data.capture import Capture
+from diffssr.data.samples import drawn_pair
 from diffssr.deploy.build import build_engine
-from diffssr.deploy.verify import verify_artifact
+from diffssr.deploy.verify import footage_of, verify_artifact
 from diffssr.diagnostics.bench import benchmark
 from diffssr.diagnostics.doctor import describe
 from diffssr.engines import cuda, library, polygraphy_job
@@ -55,6 +55,8 @@ def check_hardware(
     size: str | tuple[int, int] = "640x360",
     data: PathLike | None = None,
     seconds: float = 10,
+    topics: tuple[str, str] | None = None,
+    capture: Capture | None = None,
 ) -> list[Step]:
     """Build each kind of engine, check it, compare our runner with Polygraphy's, and time it all.
 
@@ -66,72 +68,102 @@ def check_hardware(
         size: One view's size. A bundle has its own.
         data: A folder of pairs, a video or a bag, to calibrate INT8 and to check on.
         seconds: The most time that one measurement takes.
+        topics: A bag's left and right image topics, if it has several.
+        capture: How `data` is read: the layout of its views, and how its eyes pair.
     """
-    found, steps = resolve(model), list[Step]()
+    found = resolve(model)
     if found.is_bare or not found.has_graphs:
         raise DiffssrError(f"{model} is not a network or a bundle. `diffssr verify` and `diffssr bench` take it.")
     refuse_overwrite(output, path_of(model), data)
-    if data is not None:
-        Footage(data)  # a mistake shows now, and not as a skipped step after minutes of builds
-    bundle = found.bundle.folder if found.bundle else None
-    has_gpu = library.why_no_engine() is None
-    size = found.form(None if Size.of(size) == DEFAULT_SIZE else size).size
-    if found.spec and data is not None and original_weights(found.spec.origin) is None:
+    footage_of(data, (), capture, topics)  # a mistake shows now, and not as a skipped step after minutes of builds
+    reading: dict[str, Any] = {} if data is None else {"data": data, "topics": topics, "capture": capture}
+    if reading and found.spec and original_weights(found.spec.origin) is None:
         log.warning("--data needs PyTorch and the weights, so the bundle's stored outputs serve instead.")
-        data = None
+        reading = {}
+    size = found.form(None if Size.of(size) == DEFAULT_SIZE else size).size
+    trial = Trial(found, size, reading, seconds)
+    with atomic_write(output) as draft, tempfile.TemporaryDirectory() as scratch:
+        if found.bundle:
+            trial.bundle(found.bundle.folder, Path(scratch))
+        else:
+            trial.network(model if is_foreign(model) else None, Path(scratch))
+        side_by_side = partial(benchmark, model, size=size, seconds=seconds, compile=trial.has_gpu)
+        trial.attempt("side by side", lambda: asdict(side_by_side()))
+        report = {"machine": describe(), "steps": [asdict(step) for step in trial.steps]}
+        draft.write_text(json.dumps(report, indent=2) + "\n")
+    return trial.steps
 
-    def attempt(name: str, action: Callable[[], Any], needs: Path | None = None) -> None:
+
+class Trial:
+    """Runs the steps and gathers their results. `reading` holds the arguments that name footage, if there is any."""
+
+    def __init__(self, model: ResolvedModel, size: Size, reading: dict[str, Any], seconds: float) -> None:
+        self._model = model
+        self._size = size
+        self._reading = reading
+        self._seconds = seconds
+        self.has_gpu = library.why_no_engine() is None
+        self.steps: list[Step] = []
+
+    def bundle(self, folder: Path, scratch: Path) -> None:
+        for name in GRAPHS[:-1]:
+            self._time(self._make(scratch / f"{name}.onnx", self._copy))
+        self.attempt("parity", partial(_parity, folder, None, self._reading), folder)
+
+    def network(self, against: Model | None, scratch: Path) -> None:
+        for name in GRAPHS:
+            engine = self._make(scratch / f"{name}.onnx", self._export)
+            with_pytorch = partial(_parity, engine, against, self._reading)
+            self.attempt(f"{name} parity", with_pytorch if has_host() else partial(_stored_parity, engine), engine)
+            self._time(engine)
+
+    def attempt(self, name: str, action: Callable[[], Any], needs: Path | None = None) -> None:
         if needs and not needs.exists():
-            steps.append(Step(name, "skipped", f"There is no {needs.name}: see the steps before."))
+            self.steps.append(Step(name, "skipped", f"There is no {needs.name}: see the steps before."))
             return
         log.info("%s.", name)
         try:
-            steps.append(Step(name, "done", action()))
+            self.steps.append(Step(name, "done", action()))
         except Exception as error:  # finding what breaks on this hardware is the purpose
-            lacking = isinstance(error, DiffssrError) and not isinstance(error, CheckError)
-            # With its file and a GPU, a step lacks nothing of ours.
-            skipped = lacking and (not (needs and has_gpu) or isinstance(error, polygraphy_job.NoRuntimeError))
-            steps.append(Step(name, "skipped" if skipped else "failed", str(error) or repr(error)))
+            is_lack = isinstance(error, DiffssrError) and not isinstance(error, CheckError)
+            # A step that has its file and a GPU can lack only Polygraphy's CUDA runtime.
+            may_lack = not (needs and self.has_gpu) or isinstance(error, polygraphy_job.NoRuntimeError)
+            self.steps.append(Step(name, "skipped" if is_lack and may_lack else "failed", str(error) or repr(error)))
 
-    make = partial(_copy, found) if bundle else partial(_graph, found, size, data)
-    with atomic_write(output) as draft, tempfile.TemporaryDirectory() as scratch:
-        for name in GRAPHS[:-1] if bundle else GRAPHS:
-            graph, engine = Path(scratch, f"{name}.onnx"), Path(scratch, f"{name}.engine")
-            attempt(f"{name} graph", partial(make, graph))
-            attempt(f"{name} build", partial(_build, graph, engine), graph)
-            if not bundle:
-                against = model if is_foreign(model) else None
-                check = partial(_parity, engine, against, data) if has_host() else partial(_stored_parity, engine)
-                attempt(f"{name} parity", check, engine)
-            attempt(f"{name} runners", partial(_compare_runners, engine), engine)
-            attempt(f"{name} latency", partial(_latency, engine, seconds), engine)
-        if bundle:
-            attempt("parity", partial(_parity, bundle, None, data), bundle)
-        attempt("side by side", lambda: asdict(benchmark(model, size=size, seconds=seconds, compile=has_gpu)))
-        draft.write_text(
-            json.dumps({"machine": describe(), "steps": [asdict(step) for step in steps]}, indent=2) + "\n"
-        )
-    return steps
+    def _make(self, graph: Path, write: Callable[[Path], str]) -> Path:
+        engine = graph.with_suffix(".engine")
+        self.attempt(f"{graph.stem} graph", partial(write, graph))
+        self.attempt(f"{graph.stem} build", partial(_build, graph, engine), graph)
+        return engine
 
+    def _time(self, engine: Path) -> None:
+        self.attempt(f"{engine.stem} runners", partial(_compare_runners, engine), engine)
+        self.attempt(f"{engine.stem} latency", partial(_latency, engine, self._seconds), engine)
 
-def _copy(model: ResolvedModel, graph: Path) -> str:
-    graph.write_bytes(model.graph_file(graph.stem).read_bytes())
-    return "from the bundle"
+    def _copy(self, graph: Path) -> str:
+        graph.write_bytes(self._model.graph_file(graph.stem).read_bytes())
+        return "from the bundle"
 
+    def _export(self, graph: Path) -> str:
+        if graph.stem == "int8":
+            return self._calibrate(graph)
+        if graph.stem == "fp32":
+            weights = self._model.weights()
+            from diffssr.export.run import exported
 
-def _graph(model: ResolvedModel, size: Size, data: PathLike | None, graph: Path) -> str:
-    if graph.stem == "fp32":
-        weights = model.weights()
-        from diffssr.export.run import exported
+            write_graph(graph, *exported(weights, self._size, "fp32"))
+        else:
+            write_graph(graph, *self._model.graph(Form(self._size, grids=graph.stem == "rig")))
+        return f"made at {self._size}"
 
-        write_graph(graph, *exported(weights, size, "fp32"))
-        return f"made at {size}"
-    if graph.stem != "int8":
-        write_graph(graph, *model.graph(Form(size, grids=graph.stem == "rig")))
-        return f"made at {size}"
-    if data is None:
-        raise DiffssrError("INT8 needs pictures to calibrate on. Give --data.")
-    return f"{calibrate_onnx(graph.with_stem('fp16'), data, graph).weight_share:.0%} of the weights in INT8"
+    def _calibrate(self, graph: Path) -> str:
+        if self._reading:
+            selection = calibrate_onnx(graph.with_stem("fp16"), output=graph, **self._reading)
+            return f"{selection.weight_share:.0%} of the weights in INT8"
+        if "int8" not in self._model.variants:
+            raise DiffssrError("INT8 needs pictures to calibrate on. Give --data.")
+        write_graph(graph, *self._model.graph(Form(self._size), "int8"))
+        return f"made at {self._size}, with the shipped ranges"
 
 
 def _build(graph: Path, engine: Path) -> str:
@@ -139,9 +171,9 @@ def _build(graph: Path, engine: Path) -> str:
     return f"{info.target}; fused attentions: {'unknown' if info.fused_attention is None else info.fused_attention}"
 
 
-def _parity(artifact: Path, against: Model | None, data: PathLike | None) -> Any:
+def _parity(artifact: Path, against: Model | None, reading: dict[str, Any]) -> Any:
     library.local_target()
-    verdict = verify_artifact(artifact, against, data=data)
+    verdict = verify_artifact(artifact, against, **reading)
     checks = [asdict(check) for check in verdict.checks]
     if not verdict.passed:
         raise CheckError(json.dumps(checks))
@@ -170,7 +202,7 @@ def _compare_runners(engine: Path) -> str:
     ours = {}
     for memory in ways:
         with TensorRtRunner(engine, memory) as runner:
-            tensor, inputs = runner.encode(fill(sample_pair(), runner.spec.size)), runner.spec.probe_inputs()
+            tensor, inputs = runner.encode(fill(drawn_pair(), runner.spec.size)), runner.spec.probe_inputs()
             runner.bind(inputs)
             # Through both sets of buffers and between other pairs, so that a stale or shared buffer would show.
             waits = [runner.launch(tensor if turn % 3 == 2 else 255 - tensor) for turn in range(7)]

@@ -8,6 +8,7 @@ from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from diffssr.calibration.shipped import int8_graph, shipped_ranges
 from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.files import sha256
 from diffssr.core.pair import Size
@@ -158,9 +159,13 @@ class ShippedNetwork(CheckpointFile):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._prebuilt = shipped.WEIGHTS / f"{name}.onnx"
+        if shipped_ranges(name):
+            self.variants = ("int8", *self.variants)
 
     def graph(self, form: Form, variant: str | None = None) -> Exported:
         graph = pinned(self._prebuilt, form.size, grids=form.grids, fused=self._offered(variant) != "unfused")
+        if variant == "int8":
+            graph = int8_graph(*graph)
         return adapted(*graph, grids=form.grids, grey=form.grey)
 
     def engine(self, form: Form, variant: str | None = None) -> Path:

@@ -65,7 +65,7 @@ class ResolvedModel(ABC):
         """The file of a stored graph."""
         raise DiffssrError(
             f"{self.name} is neither a bundle nor a graph that diffssr wrote. "
-            "Give the result of `diffssr export` or `diffssr deploy`."
+            "A network's engine is built when it first runs. For a file, use `diffssr export` or `diffssr deploy`."
         )
 
     def reference(self) -> Reference | None:

@@ -28,10 +28,12 @@ def test_another_tools_graph_is_taken_at_its_own_size_and_never_called_pytorch(c
     assert found["size"] == "12x8" and all(found["largest_size"].values()) and "scaled by area" in found["method"]
 
 
-def test_a_shipped_names_engine_is_checked_before_it_is_timed(gpu):
+def test_a_shipped_names_engine_is_checked_before_it_is_timed(gpu, monkeypatch):
+    monkeypatch.setattr("diffssr.diagnostics.bench.Bench._polygraphy", lambda *_, **__: ())
     gpu.wrong = {"fp16"}
     rows = benchmark("rt-x2", size="24x16", runs=1, compile=False, plain=False, unfused=False).rows
-    assert rows[-1].name == "fp16, TensorRT" and "failed its check" in rows[-1].skipped
+    rows = {row.name: row for row in rows}
+    assert "failed its check" in rows["fp16, TensorRT"].skipped and rows["int8, TensorRT"].runs
 
 
 def test_a_jetson_times_each_way_beside_polygraphys_runner(gpu, tmp_path):

@@ -49,10 +49,10 @@ def test_a_shipped_name_is_tested_and_timed_with_no_torch(tmp_path):
     done = subprocess.run([sys.executable, "-c", DEVICE, *arguments], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     steps = read(tmp_path / "r.json")
-    for name in ("fp16", "rig"):
+    for name in ("fp16", "int8", "rig"):
         assert [steps[f"{name} {step}"][0] for step in ("build", "parity", "latency")] == ["done"] * 3
         assert "fused attentions: 3" in steps[f"{name} build"][1] and steps[f"{name} runners"][0] == "skipped"
-    assert "`host` extra" in steps["fp32 graph"][1] and "--data" in steps["int8 graph"][1]
+    assert "`host` extra" in steps["fp32 graph"][1] and "shipped ranges" in steps["int8 graph"][1]
     rows = {row["name"]: row for row in steps["side by side"][1]["rows"]}
     assert "`host` extra" in rows["plain trace"]["skipped"] and "`host` extra" in rows["PyTorch, eager"]["skipped"]
     assert rows["fallback, TensorRT"]["runs"] and rows["fp16, TensorRT, overlapped"]["runs"]

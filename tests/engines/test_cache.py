@@ -28,7 +28,7 @@ def test_a_bundle_builds_once_and_again_after_an_upgrade(gpu, toy, caplog):
     caplog.set_level("INFO", "diffssr")
     gpu.slow = {"fp16"}
     for _ in range(2):
-        with load_runner(toy) as runner:
+        with load_runner(toy, size="16x8") as runner:
             assert runner.backend == "tensorrt-int8"
     assert gpu.builds == [("int8", b""), ("fp16", b"t")] and "Using the int8 engine" in caplog.text
     gpu.trt.__version__ = "10.16.0"
@@ -207,7 +207,7 @@ def test_another_power_mode_times_again_and_builds_nothing(gpu, jetson, toy, cha
 
 def test_the_primary_context_is_retained_once(gpu, toy):
     for _ in range(2):
-        load_runner(toy).close()
+        load_runner(toy, size="16x8").close()
     assert gpu.calls["cuDevicePrimaryCtxRetain"] == 1
 
 
@@ -222,5 +222,5 @@ def test_a_shipped_name_is_not_called_unknown(cli):
 
 
 def test_a_precision_that_the_graph_is_not_is_refused(gpu, cli, tmp_path):
-    cli("build", toy_graph(tmp_path / "g.onnx"), "--precision", "int8").refused("is fp16, not int8")
+    cli("build", toy_graph(tmp_path / "g.onnx"), "--precision", "int8").refused("has no int8 graph")
     assert cli("build", tmp_path / "g.onnx", "--precision", "fp16").code == 0

@@ -48,23 +48,23 @@ def test_with_no_gpu_a_shipped_name_runs_at_each_size_and_torch_is_not_imported(
     assert result.stdout.split() == ["74x42", "32x80", "onnxruntime-cpu", "False"], result.stderr
 
 
-def test_a_shipped_name_gets_one_checked_engine_for_any_rig(gpu, hr):
+def test_a_shipped_name_gets_the_same_checked_engines_for_any_rig(gpu, hr):
     for lens in ("wide", "fisheye"):
         rig = simulated_rig(lens, (45, 27))
         raw, rectifier = recorded(hr, rig, corner=(300, 200)), Rectifier.of(rig)
         with load_runner("rt-x2", size="45x27", rig=rectifier) as runner:
-            assert runner.backend == "tensorrt-fp16" and len(gpu.builds) == 1
+            assert runner.backend == "tensorrt-fp16" and len(gpu.builds) == 2
             assert pair_psnr(runner(raw), load_runner("rt-x2", rig=rectifier, backend="pytorch")(raw)) > 55
-    assert cached_graphs() == ["fp16.onnx"]
+    assert cached_graphs() == ["fp16.onnx", "int8.onnx"]
 
 
 def test_the_fallback_is_made_when_the_fused_engine_is_wrong(gpu, caplog):
-    gpu.wrong = {"fp16"}
+    gpu.wrong = {"fp16", "int8"}
     with pytest.raises(CheckError, match="failed its check"):
         load_runner("rt-x2", size="32x16", variant="fp16")
     assert cached_graphs() == ["fp16.onnx"]
     load_runner("rt-x2", size="32x16").close()
-    assert [name for name, _ in gpu.builds] == ["fp16", "unfused"] and "Not using fp16" in caplog.text
+    assert [name for name, _ in gpu.builds] == ["fp16", "int8", "unfused"] and "Not using fp16" in caplog.text
 
 
 def test_a_720p_camera_is_not_tiled():
@@ -106,7 +106,7 @@ def test_a_bundle_with_no_grids_is_rectified_inside_its_engine_too(gpu, tmp_path
 @pytest.mark.parametrize("stored", [False, True])
 def test_opencv_rectifies_when_every_engine_with_grids_is_wrong(gpu, hr, tmp_path, monkeypatch, caplog, stored):
     def compile_graph(graph, engine, *others):
-        renamed = tmp_path / ("grids.onnx" if read_graph_spec(graph).grids else "plain.onnx")
+        renamed = tmp_path / ("grids.onnx" if read_graph_spec(graph).grids else graph.name)
         renamed.write_bytes(graph.read_bytes())
         return gpu.compile(renamed, engine, *others)
 
@@ -141,7 +141,7 @@ def test_a_bare_graphs_engine_is_checked_without_its_weights(gpu, tmp_path, capl
 
 
 def test_a_named_precision_is_never_replaced(graph):
-    for model, options in ((graph, {}), ("rt-x2", {"backend": "pytorch"}), ("rt-x2", {"backend": "onnxruntime"})):
+    for model, options in ((graph, {}), ("rt-x2", {"backend": "pytorch"}), ("rt-x4", {"backend": "onnxruntime"})):
         with pytest.raises(DiffssrError, match="int8"):
             load_runner(model, variant="int8", **options)
 

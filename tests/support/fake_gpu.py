@@ -31,7 +31,8 @@ class FakeGpu:
         self.eager, self.can_capture, self.build_log = False, True, ""
         self.activations = {}  # in bytes, by variant
         # Each holds variants, which are graphs' file stems. `slow` may also hold "copies" or "mapped".
-        self.wrong, self.slow, self.faulty, self.unfused = set(), set(), set(), set()
+        self.wrong, self.faulty, self.unfused = set(), set(), set()
+        self.slow = {"int8"}  # so that the choice of precision is not left to chance
         self.calls, self.builds, self.arguments = Counter(), [], {}
         self.memory, self.mappable, self.alive = {}, set(), Counter()
         self.streams, self.events, self.recording = {}, {}, {}
