@@ -1,0 +1,91 @@
+"""The CPU time that the node spends on a pair of 848x480 views, with a model that costs nothing.
+
+python -m tests.benchmarks.ros [ANOTHER_CHECKOUT]
+
+A subscriber in another process takes both pictures, over loopback. It needs the environment that `.ci/ros` makes.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PYTHON = ROOT / ".venv-ros/bin/python"
+FRAMES, WARM_UP, FPS = 50, 20, 10
+
+
+def subscribe():
+    import rclpy
+    from sensor_msgs.msg import Image
+
+    rclpy.init()
+    node, got = rclpy.create_node("subscriber"), []
+    for eye in ("left", "right"):
+        node.create_subscription(Image, f"/diffssr/{eye}/image_rect", lambda data: got.append(len(data)), 3, raw=True)
+    try:
+        rclpy.spin(node)
+    except (KeyboardInterrupt, rclpy.executors.ExternalShutdownException):
+        print(len(got) // 2)
+
+
+def publish(channels):
+    """Prints the median CPU time of all threads from the start of one pair's publishing to its end."""
+    import numpy as np
+
+    from diffssr import Capture, StereoPair
+    from diffssr.live import ros_node
+    from diffssr.ros.node import RosNode
+
+    shape = (960, 1696, 3)[: 3 if channels == "3" else 2]
+    large = StereoPair(*np.random.default_rng(0).integers(0, 256, (2, *shape), np.uint8))
+    small = large.crop(0, 0, 848, 480)
+
+    class Free:
+        backend, scale, size = "free", 2, None
+
+        def __call__(self, pair):
+            return large
+
+        def close(self):
+            pass
+
+    spent, stamped = [], ros_node._stamped
+
+    def timed(stream):
+        for item in stamped(stream):
+            start = time.process_time()
+            yield item
+            spent.append(time.process_time() - start)
+
+    ros_node._stamped = timed
+    ros_node.run_node(RosNode(), [small] * FRAMES, capture=Capture(fps=FPS), model=Free())
+    print(1e3 * statistics.median(spent[WARM_UP:]))
+
+
+def measure(tree, channels, folder):
+    foreign = ("ROS_", "RMW_", "FASTRTPS_", "FASTDDS_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    env |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_DOMAIN_ID": "17", "ROS_LOG_DIR": folder}
+    env["PYTHONPATH"] = str(tree)
+    with subprocess.Popen([PYTHON, __file__, "subscribe"], env=env, stdout=subprocess.PIPE, text=True) as other:
+        try:
+            spent = subprocess.check_output([PYTHON, __file__, "publish", str(channels)], env=env)
+        finally:
+            other.terminate()
+        return float(spent), int(other.communicate()[0])
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["subscribe"]:
+        subscribe()
+    elif sys.argv[1:2] == ["publish"]:
+        publish(sys.argv[2])
+    else:
+        with tempfile.TemporaryDirectory() as logs:
+            for tree, channels in [*((Path(other).resolve(), 3) for other in sys.argv[1:]), (ROOT, 3), (ROOT, 1)]:
+                ms, received = measure(tree, channels, logs)
+                print(f"{tree}, {channels} channel(s): {ms:.1f} ms a pair; {received} of {FRAMES} pairs received")
