@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from diffssr.core.pair import Pixels, StereoPair
 from diffssr.rig.geometry import Matrix
+from diffssr.rig.rig import Rig
 
 SECOND = 10**9
 _EPOCH_NS = time.time_ns() - time.monotonic_ns()
@@ -38,6 +39,7 @@ class Arrival(NamedTuple):
     left_ns: int
     right_ns: int
     captured_ns: int  # by `clock_ns`, whichever clock the stamps are of
+    rig: Rig | None = None  # the source's own at this pair, where its CameraInfo can change
 
 
 class _OnDemand:

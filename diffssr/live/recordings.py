@@ -38,7 +38,7 @@ class RecordingSource(Source):
 
     def _pass_on(self, timed: TimedPair) -> bool:
         self.arrangement = timed.arrangement
-        return self._put(timed.pair, *timed.stamps)
+        return self._put(timed.pair, *timed.stamps, rig=timed.take.rig)
 
 
 class OwnSource(Source):

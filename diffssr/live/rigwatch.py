@@ -26,7 +26,8 @@ class RigWatch:
         self.verdict: Alignment | None = None
         self.row_error: float | None = None  # at the last check that could tell
         self.newest: StereoPair | None = None
-        self._rig, self._arrangement = Rig.of(rig).unframed(), arrangement
+        self.rig = Rig.of(rig).unframed()
+        self._arrangement = arrangement
         self._found, self._told = "", "ok"  # the states last found, and last reported
         self._closed, self._thread = threading.Event(), threading.Thread(target=self._watch, daemon=True)
 
@@ -46,7 +47,7 @@ class RigWatch:
 
     def _check(self, raw: StereoPair) -> bool:
         """False if it found a change that is yet to be confirmed."""
-        found, held = check_eyes(raw, self._rig, self._arrangement), self.verdict
+        found, held = check_eyes(raw, self.rig, self._arrangement), self.verdict
         counts = held is None or held.row_error is None or found.state in (held.state, self._found)
         self._found = found.state
         if counts:

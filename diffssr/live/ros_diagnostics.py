@@ -72,7 +72,12 @@ class Diagnostics:
         self._node.publish("/diagnostics", serialise(build(DIAGNOSTICS, header=header, status=entries)))
 
     def _stream_entry(self, status: Status, topics: TopicSource | None) -> Any:
-        found = [self._losses(), _skew(status), topics.camera.stand_in if topics else None]
+        found = [
+            status.detail if status.stalled_by else None,
+            self._losses(),
+            _skew(status),
+            topics.camera.stand_in if topics else None,
+        ]
         warnings = list(filter(None, found)) if status.state == "live" else []
         level = WARN if warnings else LEVELS.get(status.state, WARN)
         text = " ".join(warnings) or status.detail or status.line()

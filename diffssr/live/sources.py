@@ -77,7 +77,7 @@ class Source(ABC):
             self.channel.end(error)
         self.channel.end()
 
-    def _emit(self, first: Shot, second: Shot | None = None) -> bool:
+    def _emit(self, first: Shot, second: Shot | None = None, *, rig: Rig | None = None) -> bool:
         """Pass on one picture of both views, or one of each. False once nobody listens."""
         layout = self.capture.layout
         images = self._depth.reduce([first.image, second.image] if second else [first.image])
@@ -85,13 +85,13 @@ class Source(ABC):
         pair = layout.order(*images) if second else layout.split(*images)
         self.arrangement = Arrangement(layout, layout, halves=second is None)
         stamps = first.ns, (second or first).ns
-        return self._put(pair, *(stamps[::-1] if layout.swap else stamps))
+        return self._put(pair, *(stamps[::-1] if layout.swap else stamps), rig=rig)
 
-    def _put(self, pair: StereoPair, left_ns: int, right_ns: int) -> bool:
+    def _put(self, pair: StereoPair, left_ns: int, right_ns: int, *, rig: Rig | None = None) -> bool:
         now, earlier = clock_ns(), min(left_ns, right_ns)
         captured = earlier if 0 <= now - earlier < SAME_CLOCK else now
         self._note_arrival()
-        return self.channel.put(Arrival(pair, next(self._sequence), left_ns, right_ns, captured))
+        return self.channel.put(Arrival(pair, next(self._sequence), left_ns, right_ns, captured, rig))
 
     def _deliver(self, eye: int, shot: Shot) -> bool:
         """Pass on one eye's picture once it has a partner. Any thread may. False once nobody listens."""

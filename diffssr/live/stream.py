@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from types import EllipsisType
 from typing import Literal
@@ -54,6 +56,8 @@ class Stream:
         self._input_size: Size | None = None
         self._framed_size: Size | None = None
         self._early_drops = 0
+        self._source_rig: Rig | None = None  # the last that the source's pairs came with
+        self._steering = threading.Lock()  # held to replace `rig`
 
     @property
     def order(self) -> Order | None:
@@ -71,7 +75,7 @@ class Stream:
 
     def run(self, first: Arrival, rig: Rig, open_runner: Callable[[], FramedRunner] | None) -> None:
         """Start the loop. The runner takes raw pairs and gives rectified ones; with none, pairs pass untouched."""
-        self.rig = rig
+        self.rig, self._source_rig = rig, self.source.rig
         self._framed_size = rig.plan(first.pair.size).size
         if open_runner:
             self._watch = RigWatch(rig, self.source.arrangement)
@@ -88,9 +92,19 @@ class Stream:
         self._overlap.run(self._start, partial(self._freshest, first))
 
     def _start(self, arrival: Arrival) -> tuple[Plan, Wait]:
+        if arrival.rig and arrival.rig is not self._source_rig:
+            self._follow(arrival.rig)
         plan = self.rig.plan(arrival.pair.size)
         self._input_size, self._framed_size = plan.raw, plan.size
         return plan, self._runner.start(arrival.pair, plan) if self._runner else lambda: arrival.pair
+
+    def _follow(self, changed: Rig) -> None:
+        """Take the source's new cameras, and keep the region and the size."""
+        with self._steering:
+            self._source_rig = changed
+            self.rig = replace(changed, roi=self.rig.roi, resize=self.rig.resize)
+        if self._watch:
+            self._watch.rig = changed.unframed()
 
     def steer(self, *, roi: RoiLike | None = None, denoise: float | EllipsisType | None = ...) -> None:
         """Move the region or set the noise level, for the pairs not yet started. It builds no engine.
@@ -109,11 +123,11 @@ class Stream:
                 raise DiffssrError("The stream was opened with no roi. Open it with one, which can then be moved.")
             if Roi.of(roi)[2:] != rig.roi[2:]:
                 raise DiffssrError(f"The roi can move, but its size stays {rig.roi.width}x{rig.roi.height}.")
-            rig = rig.framed(roi)
-            rig.plan(self._input_size)  # which refuses a region outside the views
+            rig.framed(roi).plan(self._input_size)  # which refuses a region outside the views
         if not isinstance(denoise, EllipsisType):
             self._runner.denoise = denoise
-        self.rig = rig
+        with self._steering:
+            self.rig = self.rig.framed(roi)
 
     def _freshest(self, first: Arrival) -> Arrival:
         """Opening the model can take minutes, after which a camera's first pair is stale."""
@@ -247,7 +261,7 @@ class Stream:
 
 
 def _frame(done: Processed) -> Frame:
-    raw, sequence, left_ns, right_ns, _ = done.arrival
+    raw, sequence, left_ns, right_ns, *_ = done.arrival
     plan, size = done.plan, done.pair.size
     return Frame(
         done.pair,

@@ -69,23 +69,19 @@ class StereoBag:
         self.topics = self._contents.named(topics) if topics else self._contents.found(raw=raw)
         self.info_topics = self._contents.infos_of(self.topics)
         self.count = min(self.recording.counts[name] for name in self.topics)
-        self._problem: str | None = None
-        self.rig = self._first_rig(named=bool(topics))
+        self._camera, first = self._contents.sample(self.topics)
+        if len(self.topics) == 1:
+            self._contents.refuse_one_eye(self._camera, first, named=bool(topics))
+        self.rig = self._reading.rig if raw else self._first_rig(first)
         self.rate, self._starts_at_zero, self._start = self._timing()
         self.recent: deque[tuple[int, TopicPair]] = deque(maxlen=IN_FLIGHT)  # by index, without their pictures
         self.last: int | None = None  # the last pair's index, once it is known
         self._said: set[str] = set()
         log.info("Reading %s%s.", " and ".join(self.topics), "" if len(self.topics) == 2 else " as both views")
 
-    def _first_rig(self, *, named: bool) -> Rig:
-        camera, pair = self._contents.sample(self.topics)
-        if len(self.topics) == 1:
-            self._contents.refuse_one_eye(camera, pair, named=named)
-        if self.raw:
-            return self._reading.rig
-        rig = camera.rig(pair)
-        self._problem = camera.problem
-        if not rig.has_cameras and (problem := camera.problem or self._contents.unmatched(self.topics)):
+    def _first_rig(self, first: TopicPair) -> Rig:
+        rig = self._camera.rig(first)
+        if not rig.has_cameras and (problem := self._camera.problem or self._contents.unmatched(self.topics)):
             log.warning("%s The views are taken as rectified. If they are not, give --rig.", problem)
         return rig if rig.has_cameras else Rig.of(rig, baseline_mm=self._reading.baseline_mm)
 
@@ -108,7 +104,7 @@ class StereoBag:
 
     def frames(self, pairer: Pairer[Any] | None = None) -> Iterator[tuple[BagImage, ...]]:
         """Each topic's picture, with its stamp and its rig. `pairer` counts those that have no partner."""
-        pairer, camera = pairer or Pairer(), StereoCamera(self.topics, self._reading)
+        pairer, camera = pairer or Pairer(), self._camera.rewound()
         camera.starts_at_zero = self._starts_at_zero
         infos = [_InfoFeed(camera, eye, self._contents.infos(self.info_topics, eye)) for eye in (0, 1)]
         used, time, finished = 0, self._start, False
@@ -134,10 +130,9 @@ class StereoBag:
     def _rig(self, camera: StereoCamera, pair: TopicPair) -> Rig:
         if self.raw:
             return self.rig
-        rig = camera.rig(pair)
-        if camera.problem not in (None, self._problem):
+        before, rig = camera.problem, camera.rig(pair)
+        if camera.problem not in (None, before):
             log.warning("From %.1f s on: %s", (pair.arrived - self._start) / 1e9, camera.problem)
-        self._problem = camera.problem
         return rig
 
     def _report_damage(self, pairer: Pairer[Any], used: int, time: int, *, finished: bool) -> None:

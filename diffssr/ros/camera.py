@@ -64,6 +64,12 @@ class StereoCamera:
         self._clock_offset = 0  # from the times of arrival to the stamps
         self._refuse_second_rectification(())
 
+    def rewound(self) -> StereoCamera:
+        """For another pass over a recording. It gives the same rig, as long as the CameraInfo is the same."""
+        camera = StereoCamera(self.topics, self._reading)
+        camera._known, camera.problem = self._known, self.problem
+        return camera
+
     def describe(self, eye: int, info: Any) -> None:
         self._infos[eye].append(info)
 

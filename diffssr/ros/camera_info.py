@@ -12,7 +12,7 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
 from diffssr.rig.rig import Rig
 
-FX, CX, TX, FY, CY = 0, 2, 3, 5, 6  # places in P
+FX, TX, FY, CY = 0, 3, 5, 6  # places in P
 
 
 def is_calibrated(info: Any) -> bool:
@@ -42,27 +42,16 @@ def rig_of(infos: Sequence[Any], size: Size, *, rectified: bool, baseline_mm: fl
     # Some drivers, such as the ZED's for its raw topics, put each lens's own matrix in P.
     if not np.allclose(infos[0].p[[FX, FY, CY]], infos[1].p[[FX, FY, CY]], atol=0.1):
         raise DiffssrError("The two projections differ, so the eyes were not calibrated as a stereo pair.")
-    left, right = (_cropped(info, size) for info in infos)
-    if not np.isclose(left.p[CY], right.p[CY], atol=0.1):
+    left, right = (replace(info, p=info.p.copy()) for info in infos)
+    if size not in _sizes(left, left) and (lower := right.roi.y_offset - left.roi.y_offset):
         if rectified:
             raise DiffssrError("The eyes are cropped at different heights. Give both one roi.y_offset in the driver.")
-        right.p[CY] = left.p[CY]  # both are rectified into the left eye's rows
+        right.p[CY] += lower  # so that both are rectified into the left eye's rows
     if left.p[TX] < 0 and right.p[TX] == 0:  # an OAK's driver counts from the right camera, with this sign
         left.p[TX], right.p[TX] = 0, left.p[TX]
     rig = Rig.of(Rig.of_camera_info(left, right, rectified=rectified), baseline_mm=baseline_mm)
     rig.plan(size)
     return rig
-
-
-def _cropped(info: Any, size: Size) -> Any:
-    """A copy that has no roi. Some drivers give one that only marks a part of the whole picture."""
-    roi, k, p = info.roi, info.k.copy(), info.p.copy()
-    plain = replace(info, k=k, p=p, roi=replace(roi, x_offset=0, y_offset=0, width=0, height=0))
-    if size not in _sizes(info, roi) or size in _sizes(info, info):
-        return plain
-    k[[2, 5]] -= roi.x_offset, roi.y_offset
-    p[[CX, CY]] -= roi.x_offset, roi.y_offset
-    return replace(plain, width=roi.width, height=roi.height)
 
 
 def with_offset(info: Any, metres: float) -> Any:

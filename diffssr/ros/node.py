@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from diffssr.core.errors import DiffssrError
@@ -17,6 +20,8 @@ DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
 MODULES = ("duration", "executors", "parameter", "qos", "signals")
 DEPTH = 3  # messages that a topic holds: enough to keep the eyes in step, and too few to fall behind
 TICK, FAREWELL = 0.25, 1.0  # seconds
+PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS")
+SHARED_MEMORY, ROOM = Path("/dev/shm"), 128 * 2**20  # four times what our profile takes
 
 Listener = Callable[[bytes, str, str], None]  # of a message, its type and its topic
 
@@ -41,6 +46,16 @@ def _rclpy() -> Any:
     return import_module("rclpy")
 
 
+def _widen_shared_memory() -> None:
+    """Fast DDS's own 512 kB overflow with every picture, which is then sent again and again, or lost.
+
+    A user's own profile is left in force. So is the default in a container that has little shared memory.
+    """
+    own = any(map(os.environ.get, PROFILE_VARIABLES)) or any(Path().glob("DEFAULT_FAST*_PROFILES.xml"))
+    if not own and SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free >= ROOM:
+        os.environ[PROFILE_VARIABLES[0]] = str(Path(__file__).with_name("fastdds.xml"))
+
+
 @contextmanager
 def _refused(what: str) -> Iterator[None]:
     try:
@@ -55,6 +70,7 @@ class RosNode:
 
     def __init__(self, arguments: Sequence[str] = ()) -> None:
         self._ros = ros = _rclpy()
+        _widen_shared_memory()
         context = ros.Context()
         with ExitStack() as opened, _refused("to start"):
             # Its own handlers would shut ROS down on Ctrl-C, before the loop has let go of it.
@@ -105,7 +121,7 @@ class RosNode:
 
     def show(self, name: str, value: Any) -> None:
         """Set one of the `changing` parameters from inside. Call it from the `tick` of `spinning`."""
-        if self._node.get_parameter(name).value != value:
+        if self._node.has_parameter(name) and self._node.get_parameter(name).value != value:
             self._showing = True
             self._node.set_parameters([self._ros.parameter.Parameter(name, value=value)])
             self._showing = False

@@ -6,16 +6,15 @@ A subscriber in another process takes both pictures, over loopback. It needs the
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
+import threading
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PYTHON = ROOT / ".venv-ros/bin/python"
-FRAMES, WARM_UP, FPS = 50, 20, 10
+FRAMES, WARM_UP, FPS = 70, 20, 10
 
 
 def subscribe():
@@ -32,8 +31,14 @@ def subscribe():
         print(len(got) // 2)
 
 
+def cpu_ms():
+    """Of the thread that publishes, and of DDS's own, which send again what was lost. Capture and checks are left out."""
+    others = {thread.native_id for thread in threading.enumerate()} - {threading.get_native_id()}
+    tasks = [task for task in Path("/proc/self/task").iterdir() if int(task.name) not in others]
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e6
+
+
 def publish(channels):
-    """Prints the median CPU time of all threads from the start of one pair's publishing to its end."""
     import numpy as np
 
     from diffssr import Capture, StereoPair
@@ -56,14 +61,14 @@ def publish(channels):
     spent, stamped = [], ros_node._stamped
 
     def timed(stream):
-        for item in stamped(stream):
-            start = time.process_time()
+        for i, item in enumerate(stamped(stream)):
+            if i in (WARM_UP, FRAMES - 10):
+                spent.append(cpu_ms())
             yield item
-            spent.append(time.process_time() - start)
 
     ros_node._stamped = timed
     ros_node.run_node(RosNode(), [small] * FRAMES, capture=Capture(fps=FPS), model=Free())
-    print(1e3 * statistics.median(spent[WARM_UP:]))
+    print((spent[1] - spent[0]) / (FRAMES - 10 - WARM_UP))
 
 
 def measure(tree, channels, folder):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from itertools import chain, islice, repeat
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -50,7 +51,7 @@ def with_imu(path, pairs):
 @pytest.mark.parametrize(("command", "name"), [("stream", "a.mcap"), ("upscale", "a.db3"), ("stream", "a.bag")])
 def test_an_mcap_gets_the_nodes_topics_and_the_rest(cli, tmp_path, pairs, command, name):
     bag, output = with_imu(tmp_path / name, pairs), tmp_path / "out.mcap"
-    assert cli(command, bag, *BICUBIC, "-o", output, "--keep-topics").code == 0
+    assert cli(command, bag, *BICUBIC, "-o", output).code == 0
     found = bags.read(output)
     assert set(found) - {"/tf_static"} == {*OUT, "/imu", "/spare/camera_info"}
     for topic in OUT:
@@ -218,3 +219,36 @@ def test_debians_image_geometry_finds_a_point_at_its_depth(cli, tmp_path):
     consumer = subprocess.run(["/usr/bin/python3", "-I", "-c", CONSUMER, json.dumps(eyes)], capture_output=True)
     assert consumer.returncode == 0, consumer.stderr
     assert json.loads(consumer.stdout) == pytest.approx(point, abs=0.005) and eyes[0][1] == eyes[1][1] == "left"
+
+
+def test_a_raw_recording_is_processed_later_as_if_it_were_live(cli, tmp_path, pairs):
+    bag = bags.write(tmp_path / "a.mcap", ROS.camera(pairs, distortion=-0.2, skew=1001))
+    assert cli("stream", bag, "--raw", "-o", tmp_path / "raw.mcap").code == 0
+    found = bags.read(tmp_path / "raw.mcap")
+    assert set(found) == {name.replace("image_rect", "image_raw") for name in OUT}
+    right = found["/diffssr/right/image_raw"][0][0]
+    assert (bags.stamp(right), right.header.frame_id) == (START + 1001, "right")
+    for name in ("a", "raw"):
+        cli("stream", tmp_path / f"{name}.mcap", *BICUBIC, "-o", tmp_path / f"{name}-sharp.mcap")
+    assert (tmp_path / "raw-sharp.mcap").read_bytes() == (tmp_path / "a-sharp.mcap").read_bytes()
+
+
+def test_a_camera_info_that_changes_is_followed(cli, tmp_path, pairs):
+    lenses = [{"distortion": -0.2}] * 2 + [{"distortion": -0.1, "focal": 120.0}] * 2
+    made = [list(ROS.camera([pairs[0]], first=i, **lens)) for i, lens in enumerate(lenses)]
+    found = []
+    for name, part in {"whole": made, "end": made[2:]}.items():
+        bag = bags.write(tmp_path / f"{name}.mcap", chain(*part))
+        cli("stream", bag, *BICUBIC, "--roi", "8,8,32,24", "-o", tmp_path / "out.mcap")
+        found.append(bags.read(tmp_path / "out.mcap"))
+    assert [info.p[0] for info, _ in found[0]["/diffssr/left/camera_info"]] == [200, 200, 240, 240]
+    whole, end = (topics["/diffssr/left/image_rect"][-1][0].data for topics in found)
+    assert np.array_equal(whole, end)
+
+
+def test_a_video_plays_on_evenly_when_the_stamps_step_back(cli, tmp_path, pairs):
+    stamps = [START + i * STEP - (i > 3) * 5 * 10**9 for i in range(8)]
+    made = [(t, ROS.image(pairs[0].left, ns), 1 + i * STEP) for i, ns in enumerate(stamps) for t in (LEFT, RIGHT)]
+    assert cli("upscale", bags.write(tmp_path / "a.mcap", made), *BICUBIC, "-o", tmp_path / "out.mp4").code == 0
+    with av.open(tmp_path / "out.mp4") as video:
+        assert [frame.time for frame in video.decode()] == pytest.approx([i / 20 for i in range(8)], abs=0.002)

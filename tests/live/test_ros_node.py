@@ -12,6 +12,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -213,10 +214,10 @@ def test_remapped_rectified_mono_topics_and_parameters(robot, pair):
     left, _, right, right_info = robot.frame()
     assert (left["encoding"], right["header"]["frame_id"], right_info["p"][3]) == ("mono8", "eye", pytest.approx(-20))
     assert np.array_equal(pixels(left)[..., 0], upscaled(grey, Rectifier(roi="0,0,80,60")).left[..., 0])
-    robot.order("parameters", "/robot/diffssr", ["model", "max_skew", "frame_id"])
+    robot.order("parameters", "/robot/diffssr", ["model", "max_skew", "frame_id"], [("model", "x"), ("max_skew", 1.0)])
     model, skew, frame = robot.until(lambda: robot.got["get"])[0]["values"]
     assert (model["string_value"], skew["double_value"], frame["string_value"]) == ("bicubic-x2", 5, "eye")
-    assert not robot.until(lambda: robot.got["set"])[0]["results"][0]["successful"]
+    assert not any(result["successful"] for result in robot.until(lambda: robot.got["set"])[0]["results"])
     code, _, log = robot.finish(signal.SIGTERM)
     assert code == 0 and "no parameter frameid. Did you mean frame_id?" in log
 
@@ -236,22 +237,33 @@ def test_a_slow_model_drops_pairs_and_queues_none(robot, pair):
     robot.start(*BICUBIC, program=("-c", SLOW))
     report = robot.diagnosis("stream", lambda d: int(d.frames) >= 10)
     assert int(report.dropped) > int(report.frames) and float(report.fps) < 4
+    assert report.level == 1 and "pairs were dropped" in report.message
     stamps = [stamp(image) for image in robot.got[robot.outputs[0]]]
     assert np.median(np.diff(stamps)) > 4 * STEP  # a queue would give every one in turn
 
 
 def test_silence_is_explained_and_a_camera_may_come_late_change_and_go(robot, pair):
     robot.film([*ROS.camera([pair], (DEFAULTS[0], "/other/image"), info=False)])
-    robot.start(*BICUBIC)
+    robot.start(*BICUBIC, "--json")
     report = robot.diagnosis("stream", lambda d: "No message on /right/image_raw for" in d.message)
     assert report.level == 1 and "image topics are /left/image_raw, /other/image:" in report.message
 
     robot.film(ROS.camera([pair], DEFAULTS, info=False), "best effort")
     left, info, right, _ = robot.frame()
     assert same(left, right, upscaled(pair)) and not any(info["k"]) and not any(info["p"])
+    report = robot.diagnosis("rig", lambda d: d.state == "uncalibrated")
+    assert report.level == 1 and "No CameraInfo has come" in report.message
 
-    robot.film(ROS.camera([pair], DEFAULTS), start=START + 10**12)
+    sensor = [ROS.info((320, 240), START, baseline=0.1 * eye, focal=200.0) for eye in (0, 1)]
+    binned = [(f"/{EYES[eye]}/camera_info", replace(sensor[eye], binning_x=2, binning_y=2)) for eye in (0, 1)]
+    robot.film([*ROS.camera([pair], DEFAULTS, info=False), *binned], start=START + 10**12)
     robot.frame(lambda left, info, *_: info["p"][0] == 200)
+
+    robot.film(ROS.camera([pair], DEFAULTS, focal=110.0, skew=8 * 10**6), start=START + 2 * 10**12)
+    robot.frame(lambda left, info, *_: info["p"][0] == 220)
+    assert robot.diagnosis("stream", lambda d: "stamps differ by 8 ms" in d.message).level == 1
+    infos = robot.got[robot.outputs[1]]
+    assert {info["p"][0] for info in infos if stamp(info) > START + 2 * 10**12 + 10 * STEP} == {220}
 
     small = StereoPair(*pair.crop(0, 0, 80, 60).stacked())  # and its clock goes back, as when a bag loops
     robot.film(ROS.camera([small], DEFAULTS), start=START - 10**12)
@@ -263,8 +275,34 @@ def test_silence_is_explained_and_a_camera_may_come_late_change_and_go(robot, pa
 
     robot.order("stop")
     robot.diagnosis("stream", lambda d: d.level == 2 and "No image topic exists" in d.message)
-    code, _, log = robot.finish(signal.SIGINT)
+    code, out, log = robot.finish(signal.SIGINT)
     assert code == 0 and "No message on /right/image_raw" in log and "No CameraInfo has come" in log
+    assert json.loads(out)["frames"] >= len(robot.got[robot.outputs[0]])
+
+
+def test_the_region_and_the_noise_level_are_set_while_it_runs(robot, pair):
+    made = list(ROS.camera([pair], DEFAULTS, distortion=-0.05))
+    robot.film(made, start=0, step=4 * STEP)
+    robot.start("ros", "--roi", "0,0,48,32")
+    first, *_ = robot.frame()
+    assert abs(stamp(first) - first["heard"]) < 60 * 10**9  # its time of arrival, since it had no stamp
+    assert robot.diagnosis("stream", lambda d: "no stamps" in d.message).level == 1
+    changes = [
+        ("roi", [0, 0, 64, 32]),
+        ("roi", "150,0,48,32"),
+        ("denoise", -1),
+        ("denoise", 9),
+        ("roi", [60, 40, 48, 32]),
+    ]
+    robot.order("parameters", "/diffssr", ["model"], changes)
+    results = robot.until(lambda: robot.got["set"])[0]["results"]
+    assert [result["successful"] for result in results] == [False, False, False, True, True]
+    left, info, right, _ = robot.frame(lambda _, info, *__: info["p"][2] != 159.5)
+    model = robot.got["get"][0]["values"][0]["string_value"]
+    assert model == robot.diagnosis("stream", lambda d: d.state == "live").model and info["p"][2] == 159.5 - 120
+    rig = Rectifier.from_camera_info(*(message for topic, message in made if "info" in topic))
+    with load_runner(model, rig=rig, roi="60,40,48,32", denoise=9) as runner:
+        assert np.abs(np.int16([pixels(left), pixels(right)]) - runner(pair).stacked()).max() <= 1
 
 
 def test_a_swapped_mono8_camera_is_an_error_of_the_rig(robot, lr):

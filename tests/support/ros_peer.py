@@ -9,8 +9,8 @@ import time
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
-from rcl_interfaces.msg import Parameter, ParameterValue
 from rcl_interfaces.srv import GetParameters, SetParameters
+from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs import msg
 
@@ -48,7 +48,7 @@ class Peer:
         self.timer, self.publishers = None, []
 
     def film(self, topics, start, step):
-        """Send each (topic, type, fields, frame, skew, qos) every `step`, stamped from `start` or else now."""
+        """Send each (topic, type, fields, frame, skew, qos) every `step`, stamped from `start`, or now, or all 0."""
         self.stop()
         for topic, kind, fields, frame, skew, qos in topics:
             fields = {name: array.array("B", v) if name == "data" else v for name, v in fields.items()}
@@ -59,7 +59,7 @@ class Peer:
 
         def send():
             i = next(counter)
-            ns = start + i * step if start else time.time_ns()
+            ns = time.time_ns() if start is None else start and start + i * step
             for publisher, message, skew, qos in self.publishers:
                 message.header.stamp.sec, message.header.stamp.nanosec = divmod(ns + skew, 10**9)
                 if qos != "latched" or i == 0:
@@ -67,12 +67,12 @@ class Peer:
 
         self.timer = self.node.create_timer(step / 1e9, send)
 
-    def parameters(self, node, names):
-        """Read them, and try to change the first."""
-        change = Parameter(name=names[0], value=ParameterValue(type=4, string_value="x"))
+    def parameters(self, node, names, changes):
+        """Read some, and then try each (name, value) of the changes."""
+        changes = [Parameter(name, value=value).to_parameter_msg() for name, value in changes]
         for name, kind, fields in (
             ("get", GetParameters, {"names": names}),
-            ("set", SetParameters, {"parameters": [change]}),
+            ("set", SetParameters, {"parameters": changes}),
         ):
             client = self.node.create_client(kind, f"{node}/{name}_parameters")
             client.wait_for_service()
