@@ -24,9 +24,9 @@ import numpy as np
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
+from diffssr.data.capture import Capture, WhiteBalance
 from diffssr.live.frame import Shot, clock_ns
 from diffssr.live.gstreamer import Launch
-from diffssr.live.settings import Capture, WhiteBalance
 
 log = logging.getLogger(__name__)
 

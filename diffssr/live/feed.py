@@ -15,7 +15,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from diffssr.core.errors import DiffssrError, redacted
+from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Pixels
 from diffssr.live.frame import SECOND
 from diffssr.live.gstreamer import Launch
@@ -39,7 +39,7 @@ class Feed:
     """Use it in a `with` block. A pipeline that takes nothing for `timeout` seconds is an error."""
 
     def __init__(self, pipeline: str, rate: Fraction, timeout: float) -> None:
-        self._name, self._rate, self._timeout = redacted(pipeline), rate, timeout
+        self._name, self._rate, self._timeout = pipeline, rate, timeout
         rest = re.sub(r"^\s*appsrc[^!]*!", "", pipeline)
         self._launch = Launch(f"{READER} ! {rest}", "--quiet", stdin=subprocess.PIPE, pipesize=PIPE_BYTES)
         # A write to a pipe cannot time out, so a thread does it.

@@ -129,7 +129,7 @@ class Launch:
             for line in lines:
                 listen(line)
                 if re.match(r"ERROR|WARNING|Error generated|ARGUS_ERROR|\(Argus\) Error", line):
-                    self._faults.append(redacted(line.strip()))
+                    self._faults.append(line.strip())
 
     def wait(self, seconds: float) -> bool:
         """Whether it ends by itself in that time. If not, it is killed."""

@@ -12,13 +12,13 @@ from typing import Any
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike
+from diffssr.data.capture import Capture
 from diffssr.live.frame import SECOND, Frame, clock_ns
 from diffssr.live.ros_bags import origin_of
 from diffssr.live.ros_diagnostics import Diagnostics
 from diffssr.live.ros_parameters import Steering
 from diffssr.live.ros_topics import IMAGES, TopicSource
 from diffssr.live.run import open_stream, warn_of_idle_timeout
-from diffssr.live.settings import Capture
 from diffssr.live.sources import Source
 from diffssr.live.status import Summary
 from diffssr.live.stream import Stream
@@ -172,11 +172,13 @@ def _refuse_camera_settings(capture: Capture, right: PathLike | None) -> None:
     given = {
         "RIGHT": right, "--capture-size": capture.size, "--fps": capture.fps, "--sensor-mode": capture.sensor_mode,
         "--flip": capture.flip or None, "--exposure": capture.exposure_ms, "--gain": capture.gain,
-        "--white-balance": capture.white_balance,
+        "--white-balance": capture.white_balance, "--joined": capture.joined or None,
     }  # fmt: skip
     for name, value in given.items():
         if value is not None:
-            raise DiffssrError(f"{name} goes with a SOURCE such as csi. For topics, set it in the camera's own driver.")
+            raise DiffssrError(
+                f"{name} goes with a SOURCE. For topics, leave it out, or set it in the camera's own driver."
+            )
 
 
 def _stamped(stream: Stream) -> Iterator[tuple[Frame, int]]:

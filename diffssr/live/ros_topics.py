@@ -9,8 +9,8 @@ from functools import partial
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
+from diffssr.data.capture import Capture
 from diffssr.live.frame import Arrival, Shot
-from diffssr.live.settings import Capture
 from diffssr.live.sources import Source
 from diffssr.rig.rig import Rig
 from diffssr.ros import messages

@@ -94,10 +94,8 @@ def unsafe(model: onnx.ModelProto, peaks: Mapping[str, float]) -> Reasons:
     for node in (node for node in graph if node in body):
         result, scales = node.outputs[0], node.op_type in SCALINGS
         for value in _floats(node):
-            size, fixed = peak(value), constant(value) is not None
-            if not size <= LARGEST or (scales and 0 < size < SMALLEST):
-                reason = f"uses a constant of {size:.3g}" if fixed else f"reaches {'only ' * (size < 1)}{size:.3g}"
-                reasons.setdefault(_name(result if fixed else value), reason)
+            if reason := _out_of_range(value, peak(value), scales=scales):
+                reasons.setdefault(_name(value if constant(value) is None else result), reason)
         summed = any(reasons.get(_name(value)) == "is a running sum" for value in _computed(node))
         if node.op_type == "CumSum" or (summed and node.op_type in MOVES | SUMS | {"Pad"}):
             reasons |= {_name(value): "is a running sum" for value in node.outputs}
@@ -106,6 +104,15 @@ def unsafe(model: onnx.ModelProto, peaks: Mapping[str, float]) -> Reasons:
         elif scales:
             widen_back(node, "reaches only {:.3g}", high=SMALLEST)
     return _exponentials(graph, body) | reasons
+
+
+def _out_of_range(value: ir.Value, peak: float, *, scales: bool) -> str | None:
+    """Why FP16 cannot hold it, if it cannot. A tiny value matters only to a node that `scales`."""
+    if peak <= LARGEST and not (scales and 0 < peak < SMALLEST):
+        return None
+    if constant(value) is not None:
+        return f"uses a constant of {peak:.3g}"
+    return f"reaches only {peak:.3g}" if peak < 1 else f"reaches {peak:.3g}"
 
 
 def _exponentials(graph: ir.Graph, body: set[ir.Node]) -> Reasons:
