@@ -12,6 +12,7 @@ from diffssr.core.errors import CheckError, DiffssrError, needs_host
 
 if TYPE_CHECKING:
     from diffssr.calibration.run import calibrate_onnx
+    from diffssr.comparison import evaluate_native
     from diffssr.core.pair import StereoPair
     from diffssr.core.runner import Runner
     from diffssr.data.capture import Capture
@@ -49,6 +50,7 @@ _MODULES = {
     "deploy_bundle": "deploy.run",
     "diagnose": "diagnostics.doctor",
     "evaluate": "evaluation.protocol",
+    "evaluate_native": "comparison",
     "export_onnx": "export.run",
     "inspect_graph": "deploy.cost",
     "load_runner": "runtime.load",
@@ -62,8 +64,8 @@ _MODULES = {
 __all__ = [
     "Capture", "CheckError", "DiffssrError", "Foreign", "Frame", "Rectifier", "Runner", "StereoPair", "benchmark",
     "build_engine", "calibrate_onnx", "calibrate_rig", "check_hardware", "deploy_bundle", "diagnose", "evaluate",
-    "export_onnx", "inspect_graph", "load_runner", "open_stream", "read_pair", "run_stream", "train_model",
-    "upscale_files", "verify_artifact",
+    "evaluate_native", "export_onnx", "inspect_graph", "load_runner", "open_stream", "read_pair", "run_stream",
+    "train_model", "upscale_files", "verify_artifact",
 ]  # fmt: skip
 
 

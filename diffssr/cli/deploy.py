@@ -1,13 +1,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from statistics import fmean
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Exit
 
 import diffssr
 from diffssr.cli import groups as g
 from diffssr.cli import options as o
-from diffssr.cli.output import emit, parity_lines
+from diffssr.cli.output import comparison_lines, emit, parity_lines, table
 from diffssr.formats.shipped import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from diffssr.deploy.run import Deployment
 
 EXAMPLE = "diffssr deploy cam-x2 --size 752x480 --rig rig.yml --int8 --data my-pairs -o bundle"
 
@@ -19,7 +25,10 @@ def command(
     output: o.Output,
     int8: Annotated[bool, o.flag("--int8", "Add an INT8 graph, calibrated on --data.")] = False,
     data: o.Data = None,
-    method: o.Method = "percentile",
+    method: Annotated[
+        Literal["minmax", "percentile", "entropy"] | None,
+        o.option("minmax|percentile|entropy", "How --int8 chooses its ranges. By default percentile."),
+    ] = None,
     sm: o.Sm = None,
     unfused: Annotated[
         bool | None, o.flag("--unfused/--no-unfused", "Add the fallback graph. By default small networks get it.")
@@ -39,4 +48,24 @@ def command(
         data=data, method=method, strip=strip, rig=rig or (), sm=sm, unfused=unfused, roi=roi, denoise=denoise,
         triton=triton, **reading.arguments(),
     )  # fmt: skip
-    emit(as_json, result, *parity_lines(result.checks), *result.warnings, f"Wrote {output}; see its report.html.")
+    emit(as_json, result, "\n\n".join("\n".join(lines) for lines in _summary(result) if lines))
+    if result.verdict.state == "do not ship":
+        raise Exit(1)
+
+
+def _summary(result: Deployment) -> list[list[str]]:
+    """Paragraphs. The verdict comes last, where it stays on the screen."""
+    verdict = result.verdict
+    fp16 = next(check for check in result.checks if check.name == "fp16.onnx")
+    scores = [(scene, bicubic, fp16.scenes[scene]) for scene, bicubic in result.bicubic.items()]
+    if len(scores) > 1:
+        scores.append(("mean", fmean(result.bicubic.values()), fmean(fp16.scenes.values())))
+    return [
+        parity_lines(result.checks),
+        [table(("scene, shrunk", "bicubic, dB", "FP16, dB"), scores)],
+        [*comparison_lines(result.native), result.native.verdict] if result.native else [],
+        ["Not checked:", *(f"  {item}" for item in verdict.unchecked)],
+        [result.triton] if result.triton else [],
+        [f"{verdict.headline}.", *(f"  {finding.cause} {finding.remedy}" for finding in verdict.findings)],
+        [f"Wrote {result.bundle}; see its report.html."],
+    ]

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from diffssr.core.errors import redacted
 
 if TYPE_CHECKING:
+    from diffssr.evaluation.native import Comparison
     from diffssr.evaluation.parity import Parity
 
 
@@ -44,3 +45,11 @@ def parity_lines(checks: list[Parity]) -> list[str]:
         for c in checks
     )
     return [table(head, rows), *(f"{check.name}: {reason}" for check in checks for reason in check.reasons)]
+
+
+def comparison_lines(comparison: Comparison) -> list[str]:
+    from diffssr.evaluation import native
+
+    head, *rows = native.rows(comparison)
+    scenes = f"{len(comparison.scenes)} scene{'s' if len(comparison.scenes) > 1 else ''}"
+    return [f"On {scenes} of {comparison.size}, not shrunk:", table(head, rows), native.LEGEND]

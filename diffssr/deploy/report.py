@@ -1,33 +1,30 @@
-"""A bundle's report: one HTML page that needs no other file. The wording is in report.html."""
+"""A bundle's report: one HTML page that needs no other file. It shows the verdict and its evidence."""
 
 from __future__ import annotations
 
 import base64
 import io
-import shlex
 from datetime import datetime, timezone
 from importlib import metadata
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 import jinja2
 import numpy as np
 from PIL import Image
 
-from diffssr.calibration.selection import Selection
-from diffssr.core.files import PathLike
 from diffssr.core.pair import Pixels, to_pixels
-from diffssr.deploy.cost import Cost
+from diffssr.deploy.assessment import Assessment
+from diffssr.deploy.evidence import Evidence
 from diffssr.deploy.verify import open_graph
-from diffssr.evaluation import parity
+from diffssr.evaluation import native, parity
 from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.parity import Case, Parity
 from diffssr.formats.bundle import REPORT, Bundle
 from diffssr.graphs import estimate
-from diffssr.rig.rectifier import Rectifier
 
 CROP, ERROR_GAIN = 112, 32
+OWN_CROPS = 2  # how many of the user's scenes are shown at their own size
 PAGES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
     autoescape=True,
@@ -49,53 +46,23 @@ class Figure(NamedTuple):
         return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
 
 
-def write_report(
-    bundle: Bundle,
-    cases: list[list[Case]],
-    checks: list[Parity],
-    costs: dict[str, Cost],
-    latencies: dict[str, float | None],
-    int8: Selection | None,
-    warnings: list[str],
-    *,
-    name: str = "bundle",
-    data: PathLike | None = None,
-    rig: Rectifier | None = None,
-) -> None:
-    """`name` is the folder's that the bundle will have, and `cases` are of `data`, or else of the sample pair."""
-    by_name = {check.name: check for check in checks}
-    engines = {variant: by_name[key] for variant in bundle.graphs if (key := f"{variant} engine") in by_name}
-    scored = [[(case, case.hr.stacked()) for case in scene if case.hr] for scene in cases]
-    hardest = min((item for scene in scored for item in scene), key=lambda it: psnr(it[0].bicubic().left, it[1][0]))
+def write_report(evidence: Evidence, verdict: Assessment, warnings: list[str]) -> None:
+    bundle = evidence.bundle
+    said = {f"{finding.cause} {finding.remedy}" for finding in verdict.findings}
     page = PAGES.get_template("report.html").render(
+        evidence=evidence,
+        verdict=verdict,
+        warnings=[text for text in warnings if text not in said],
         spec=bundle.graphs["fp16"],
         model=Path(bundle.spec.origin.model).name,
-        variants=list(bundle.graphs),
         date=datetime.now(timezone.utc),
         version=metadata.version("diffssr"),
-        data=data and Path(data).resolve().name,
-        scenes=len(cases),
-        crops=sum(map(len, scored)),
-        bicubic=fmean(
-            psnr(np.stack([case.bicubic().stacked() for case, _ in scene]), np.stack([hr for _, hr in scene]))
-            for scene in scored
-        ),
-        fp16=by_name["fp16.onnx"],
-        int8=by_name.get("int8.onnx"),
-        selection=int8,
-        checks=[(check, _figures(check)) for check in checks],
-        engines=engines,
-        # An engine that computes wrongly has no speed worth showing.
-        measured={v: ms for v, ms in latencies.items() if ms and v in engines and engines[v].status == "passed"},
-        cost=costs["fp16"],
+        checks=[(check, _figures(check)) for check in evidence.checks],
         estimate=estimate,
-        live_board=estimate.LIVE_BOARD,
-        live_ms=estimate.LIVE_MS,
+        native=native,
         int8_loss=parity.INT8_LOSS,
-        warnings=warnings,
-        folder=shlex.quote(f"./{name}"),
-        rig_flags=_flags(rig or Rectifier()),
-        pictures={caption: _png(view) for caption, view in _crops(bundle, *hardest).items()},
+        pictures={caption: _png(view) for caption, view in _crops(bundle, *_hardest(evidence.cases)).items()},
+        own_pictures={name: _png(np.vstack(crops[:OWN_CROPS])) for name, crops in evidence.native_crops.items()},
         error_gain=ERROR_GAIN,
     )
     (bundle.folder / REPORT).write_text(page, "utf-8", errors="replace")
@@ -119,10 +86,10 @@ def _figures(check: Parity) -> list[Figure]:
     return [*figures, Figure("Largest error in a pixel", check.max_error or 0, "levels")]
 
 
-def _flags(rig: Rectifier) -> str:
-    """As the device would give them, with the rig's files in its working folder."""
-    flags = [word for file in rig.files for word in ("--rig", f"./{file.name}")]
-    return shlex.join([*flags, *(("--roi", str(rig.roi)) if rig.roi else ())])
+def _hardest(scenes: list[list[Case]]) -> tuple[Case, Pixels]:
+    """The crop on which bicubic does worst, and its ground truth."""
+    scored = ((case, case.hr.stacked()) for cases in scenes for case in cases if case.hr)
+    return min(scored, key=lambda item: psnr(item[0].bicubic().left, item[1][0]))
 
 
 def _crops(bundle: Bundle, case: Case, hr: Pixels) -> dict[str, Pixels]:

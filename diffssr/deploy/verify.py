@@ -12,7 +12,7 @@ from diffssr.core.files import PathLike
 from diffssr.core.pair import to_float
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
-from diffssr.data.samples import Sample, checked_scenes, samples
+from diffssr.data.samples import Sample, named_scenes, samples
 from diffssr.engines import cache, library
 from diffssr.engines.check import check_engine
 from diffssr.engines.runner import read_engine
@@ -24,7 +24,8 @@ from diffssr.graphs.contract import GraphRunner
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import read_graph
 from diffssr.model.weights import in_pytorch, open_like, original_weights
-from diffssr.rig.rectifier import Rectifier, RigFiles
+from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.rig import Rig
 from diffssr.runtime.models import resolve
 from diffssr.runtime.resolved import ResolvedModel
 
@@ -78,7 +79,7 @@ def verify_artifact(
             f"{artifact} was not made by `diffssr export`, `build` or `deploy`. Verify what they make of it. "
             "Weights to compare with go in --against."
         )
-    if data is None and Rectifier.of(rig).has_rig:
+    if data is None and Rig.of(rig).has_cameras:
         raise DiffssrError("--rig describes the frames of --data, and there are none. Give both, or neither.")
     footage = footage_of(data, rig, capture, topics)
     if not found.has_graphs and (cause := library.why_no_engine()):
@@ -128,14 +129,17 @@ def footage_of(
 
 def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None) -> list[list[Case]]:
     """For each scene, its crops with PyTorch's answers."""
-    pytorch, rectifier = in_pytorch(weights, spec), footage.rectifier if footage else Rectifier()
+    pytorch = in_pytorch(weights, spec)
+    rig = footage.rig.unframed() if footage else Rig()
 
-    def answered(sample: Sample) -> Case:
+    def answered(sample: Sample, scene: str) -> Case:
         pytorch.bind(sample.inputs)
-        return Case(sample.lr, sample.hr, sample.inputs, pytorch.infer(to_float(sample.lr.stacked())))
+        return Case(sample.lr, sample.hr, sample.inputs, pytorch.infer(to_float(sample.lr.stacked())), scene)
 
-    scenes = (samples(scene, spec, rectifier, unshrunk=rectifier.has_rig) for scene in checked_scenes(footage))
-    return [list(map(answered, scene)) for scene in scenes]
+    return [
+        [answered(sample, name) for sample in samples(pair, spec, rig, unshrunk=rig.has_cameras)]
+        for name, pair in named_scenes(footage).items()
+    ]
 
 
 def verify_bundle(bundle: Bundle, cases: list[list[Case]] | None, *, own: bool = True) -> list[Parity]:

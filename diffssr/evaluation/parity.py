@@ -42,11 +42,13 @@ class Parity:
     pytorch_score: float | None = None
     mean_shift: float | None = None  # in levels, in the worst scene
     reasons: list[str] = field(default_factory=list)
+    scenes: dict[str, float] = field(default_factory=dict)  # each scene's score
 
 
 @dataclass(frozen=True)
 class Case(Sample):
     expected: Floats  # PyTorch's unclipped output
+    scene: str
 
     def bicubic(self) -> StereoPair:
         """What a user would get with no network, in the output's frame."""
@@ -84,7 +86,9 @@ def compare(name: str, runner: GraphRunner, scenes: list[list[Case]]) -> Parity:
     if worst < (least := {"fp32": 0, "fp16": FP16_PSNR, "int8": INT8_PSNR}[spec.precision]):
         reasons.append(f"it is {worst:.1f} dB from PyTorch, under {least:g}")
     status: Status = "failed" if reasons else "passed"
-    return Parity(name, spec.precision, runner.backend, status, worst, error, score, pytorch_score, shift, reasons)
+    each = {cases[0].scene: found for cases, found in zip(scenes, scores, strict=True)}
+    figures = worst, error, score, pytorch_score, shift
+    return Parity(name, spec.precision, runner.backend, status, *figures, reasons, each)
 
 
 def _output(runner: GraphRunner, case: Case) -> NDArray[Any]:

@@ -1,38 +1,48 @@
-"""What users do with the frames: match them, read tags, fit corners, and look at them. Every input passes a rig.
+"""What users do with the frames: match them, read tags, fit corners, and look at them.
 
-python -m tests.benchmarks.downstream PAIRS EUROC [MODEL ...]
+python -m tests.benchmarks.downstream DATA [MODEL ...]
 
-PAIRS is a folder of sharp rectified pairs. EUROC holds cam0 and cam1 of a still camera that sees EuRoC's checkerboard.
+DATA holds test/Middlebury, test/KITTI2012, rigs/euroc and rigs/opencv. The models are x2 ones. The first table is of a
+simulated camera, which has a ground truth, and of EuRoC's checkerboard. The second is `eval --native` on real frames.
 """
 
 import sys
 from functools import partial
-from itertools import combinations, product
+from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from diffssr import Rectifier, load_runner
+from diffssr import load_runner
+from diffssr.comparison import compare_runners
 from diffssr.core.pair import Size, StereoPair
 from diffssr.data.disparity import disparity
 from diffssr.data.footage import Footage
-from tests.benchmarks.downstream_camera import SHEET, TAGS, SimulatedCamera, tag_sheet
+from diffssr.evaluation import measures, native
+from diffssr.rig.rig import Rig
+from tests.benchmarks.downstream_camera import SHEET, SimulatedCamera, tag_sheet
 
+MODELS = "lite-x2", "cam-x2", "rt-x2"
+REAL = {  # each camera's frames, and its rig files there
+    "EuRoC": ("rigs/euroc", ["cam0/sensor.yaml", "cam1/sensor.yaml"]),
+    "MYNT EYE": ("rigs/opencv", ["CameraParams.yml"]),
+    "KITTI": ("test/KITTI2012", []),
+}
 CROP, BORDER = Size(640, 256), 16  # of each scene, in output pixels
 TAG_SIDES, READ = range(7, 20), 0.9
 BOARD = (6, 7)
-FAINT = 2  # levels of fine detail, as a root mean square
 MASKS = list(product((1, 1.5, 2.5), (1, 2, 4, 8)))  # an unsharp mask's sigma in output pixels, and its amount
 
 
 def original(rig):
     """Each method takes a rig, and gives a function from raw pairs to rectified ones."""
-    return partial(rig, interpolation=cv2.INTER_LANCZOS4)
+    return partial(Rig.of(rig).rectify, interpolation=cv2.INTER_LANCZOS4)
 
 
 def upscaled(model, rig):
-    return load_runner(model, rig=rig)
+    runner = load_runner(model, rig=rig)
+    return lambda pair: runner.start(pair)()  # as a stream calls it
 
 
 def sharpened(mask, rig):
@@ -65,11 +75,9 @@ def disparity_errors(method, scenes):
 
 
 def flicker(method, scene):
-    """A pixel's standard deviation over time, in levels, as a root mean square."""
     camera, rng = SimulatedCamera(Size(scene.size.width // 2, scene.size.height // 2)), np.random.default_rng(0)
     run = method(camera.rig)
-    frames = [run(camera.shoot(scene, rng)).stacked() for _ in range(5)]
-    return np.sqrt(np.var(frames, 0, ddof=1).mean())
+    return measures.flicker([run(camera.shoot(scene, rng)) for _ in range(5)])
 
 
 def tag_shots(seed):
@@ -79,10 +87,7 @@ def tag_shots(seed):
 
 
 def share_read(pair, numbers):
-    parameters = cv2.aruco.DetectorParameters()
-    parameters.cornerRefinementMethod = cv2.aruco.CORNER_REFINE_SUBPIX
-    found = (cv2.aruco.ArucoDetector(TAGS, parameters).detectMarkers(view)[1] for view in pair.stacked())
-    return np.mean([0 if ids is None else len(numbers & set(ids.ravel())) for ids in found]) / len(numbers)
+    return np.mean([len(numbers & found) for found in measures.tags(pair)]) / len(numbers)
 
 
 def smallest_tag(method, rig, shots):
@@ -118,52 +123,71 @@ def board_residual(pairs, width):
     return np.sqrt(np.mean(squares))
 
 
-def texture_kept(pairs, bicubic):
-    """Fine detail that frames share, and so is no noise, where it is faint: its amplitude, as a share of bicubic's."""
-
-    def detail(pair):
-        views = (
-            cv2.resize(np.float32(v[..., 1]), bicubic[0].size, interpolation=cv2.INTER_LANCZOS4) for v in pair.stacked()
-        )
-        return np.vstack([view - cv2.GaussianBlur(view, (0, 0), 2) for view in views])
-
-    ours, theirs = ([detail(pair) for pair in frames] for frames in (pairs, bicubic))
-    faint = cv2.dilate(cv2.blur(np.mean(theirs, 0) ** 2, (15, 15)), np.ones((15, 15))) < FAINT**2
-    ours, theirs = (sum((a * b)[faint].mean() for a, b in combinations(frames, 2)) for frames in (ours, theirs))
-    return np.sqrt(ours / theirs)
+def real_footage(data, camera):
+    folder, files = REAL[camera]
+    return Footage(data / folder, [data / folder / file for file in files])
 
 
-def real_frames(method, euroc):
+def real_frames(method, footage):
     """The frames through a method that has already seen one of them, as on a stream that is under way."""
-    run = method(Rectifier([euroc / eye / "sensor.yaml" for eye in ("cam0", "cam1")]))
-    raw = [pair for _, pair in Footage(euroc).select(lambda i: i < 3)]
+    run = method(footage.rig)
+    raw = [pair for _, pair in footage.recorded(lambda i: i < 3)]
     return [run(pair) for pair in raw[-1:] + raw][1:]
 
 
-def main(pairs, euroc, *models):
-    scenes, euroc, mask = [middle(pair) for _, pair in Footage(pairs)], Path(euroc), tuned_mask()
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_head(*cells):
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def with_ground_truth(data, models):
+    scenes = [middle(pair) for _, pair in Footage(data / "test/Middlebury")]
+    euroc, mask = real_footage(data, "EuRoC"), tuned_mask()
     methods = {
         "The original pair": original,
         "Bicubic": partial(upscaled, "bicubic-x2"),
         "Bicubic, unsharp mask (sigma {}, amount {})".format(*mask): partial(sharpened, mask),
-    } | {f"`{model}`": partial(upscaled, model) for model in models or ("rt-x2", "cam-x2")}
+    } | {f"`{model}`": partial(upscaled, model) for model in models}
     errors = {name: disparity_errors(method, scenes) for name, method in methods.items()}
     matched = np.isfinite(sum(errors.values()))
     bicubic, tags = real_frames(methods["Bicubic"], euroc), tag_shots(seed=0)
-    print("| Input | Disparity error, px | Over 1 px or missing | Smallest tag, px | Checkerboard, px | Faint texture | Flicker, levels |")  # noqa: E501 # fmt: skip
-    print("|---" * 7 + "|")
+    print_head(
+        "Input",
+        "Disparity error, px",
+        "Over 1 px or missing",
+        "Smallest tag, px",
+        "Checkerboard, px",
+        "Faint texture",
+        "Flicker, levels",
+    )
     for name, method in methods.items():
         frames = real_frames(method, euroc)
-        cells = (
+        print_row(
+            name,
             f"{errors[name][matched].mean():.2f}",
             f"{np.mean(~(errors[name] <= 1)):.1%}",
             f"{smallest_tag(method, *tags):.1f}",
             f"{board_residual(frames, bicubic[0].size.width // 2):.3f}",
-            f"{texture_kept(frames, bicubic):.2f}",
+            f"{measures.texture_kept(frames, bicubic):.2f}",
             f"{flicker(method, scenes[0]):.2f}",
         )
-        print("|", " | ".join((name, *cells)), "|", flush=True)
+
+
+def at_their_own_size(data, models):
+    print_head("Camera", "Input", "Consistent disparities", "Row error", "Tags read", "Flicker")
+    for camera in REAL:
+        footage = real_footage(data, camera)
+        runners = {f"`{model}`": load_runner(model, rig=footage.rig) for model in models}
+        comparison, _ = compare_runners(runners, footage, footage.rig)
+        for row in native.rows(comparison)[1:]:
+            print_row(camera, *row)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for table in (with_ground_truth, at_their_own_size):
+        table(Path(sys.argv[1]), sys.argv[2:] or MODELS)
+        print()

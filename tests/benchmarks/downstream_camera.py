@@ -6,6 +6,7 @@ import numpy as np
 from diffssr import Rectifier
 from diffssr.core.pair import Size, StereoPair
 from diffssr.data.degradation import Degradation
+from diffssr.rig.rig import Rig
 
 FAULTS = Degradation(blur=0.5, noise=3)
 TAGS = cv2.aruco.getPredefinedDictionary(cv2.aruco.DICT_APRILTAG_36h11)
@@ -26,7 +27,7 @@ class SimulatedCamera:
             np.float32(2 * cv2.undistortPoints(points, *lens, R=eye.rotation, P=eye.projection[:, :3]) + 0.5).reshape(
                 *x.shape, 2
             )
-            for eye in self.rig.rig_for(size).cameras
+            for eye in Rig.of(self.rig).plan(size).geometry.cameras
         ]
 
     def shoot(self, scene, rng):

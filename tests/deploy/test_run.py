@@ -10,7 +10,7 @@ import pytest
 from diffssr import Rectifier, StereoPair, deploy_bundle, load_runner
 from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
-from diffssr.deploy import cost
+from diffssr.deploy import assessment, cost
 from diffssr.deploy import run as deploy
 from diffssr.engines import cuda, library
 from diffssr.evaluation.metrics import pair_psnr
@@ -48,14 +48,15 @@ def test_a_bundle_runs_on_the_cpu_and_says_so(bundle, lr, caplog):
 @no_gpu
 @needs_rtx
 def test_deploy_warns_of_a_heavy_model_and_an_engine_that_did_not_run(cli, paper_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(cost, "LIVE_MS", 0.01)
+    for module in (cost, assessment, deploy):
+        monkeypatch.setattr(module, "LIVE_MS", 0.01)
     weights = shutil.copy(paper_file, tmp_path / "<b>&.safetensors")
     result = cli("deploy", weights, "--size", "40x24", "-o", tmp_path / "b", "--sm", 86, "--json").json
     assert [(c["name"], c["status"]) for c in result["checks"]] == [
         ("fp16.onnx", "passed"),
         ("fp16.engine", "compiled, not run"),
     ]
-    assert "Too heavy to run live" in result["warnings"][0] and "No engine ran" in result["warnings"][1]
+    assert "too heavy to run live" in result["verdict"]["headline"] and "No engine ran" in str(result["warnings"])
     page = (tmp_path / "b/report.html").read_text()
     assert "<b>&.safetensors" not in page and "&lt;b&gt;&amp;.safetensors" in page
     assert cli("verify", tmp_path / "b").code == 0
@@ -117,7 +118,7 @@ def test_a_file_that_arrives_during_deploy_is_kept(bundle, tmp_path, monkeypatch
 def test_a_host_whose_gpu_cannot_build_still_deploys(cli, tmp_path, monkeypatch, quick):
     FakeGpu(monkeypatch).free_memory = 10**8
     result = cli("deploy", "--size", "32x16", "--no-unfused", "--data", quick, "-o", tmp_path / "bundle", "--json")
-    assert read_bundle(tmp_path / "bundle").graphs and "GB is free" in str(result.json["warnings"])
+    assert read_bundle(tmp_path / "bundle").graphs and "GB is free" in str(result.json["verdict"]["findings"])
 
 
 def test_a_bundle_for_a_rig_rectifies_in_its_graph_and_serves_without_one(hr, tmp_path, quick):
@@ -125,7 +126,9 @@ def test_a_bundle_for_a_rig_rectifies_in_its_graph_and_serves_without_one(hr, tm
     for seed in range(3):
         making.save_pair(tmp_path / "raw" / str(seed), recorded(making.drawn_pair(seed), rig, corner=(60, 40)))
     options = {"int8": True, "data": tmp_path / "raw", "unfused": False, "triton": tmp_path / "triton"}
-    result = deploy_bundle(size="96x64", output=tmp_path / "b", rig=(rectifier := Rectifier.of(rig)), **options)
+    result = deploy_bundle(
+        "rt-x2", size="96x64", output=tmp_path / "b", rig=(rectifier := Rectifier.of(rig)), **options
+    )
     assert all(spec.grids for spec in read_bundle(result.bundle).graphs.values())
     assert [check.status for check in result.checks if check.name.endswith(".onnx")] == ["passed"] * 2
     served = np.load(tmp_path / "triton/diffssr_onnxruntime/output_grid.npy")
