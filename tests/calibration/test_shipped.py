@@ -15,16 +15,14 @@ from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import Structure
 from tests.support.fake_gpu import FakeGpu
 
-NAMES = [name for name in INT8_MODELS if name in shipped.checkpoints()]
 
-
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", INT8_MODELS)
 def test_the_ranges_are_those_of_todays_weights(name):
     assert shipped_ranges(name), "run `make ranges`"
 
 
 @pytest.mark.parametrize(("size", "grids"), [(Size(75, 41), False), (Size(160, 64), True)])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", INT8_MODELS)
 def test_they_fit_any_size_and_a_right_engine_would_pass(name, size, grids, lr):
     fp16 = pinned(shipped.graph(name), size, grids=grids)
     int8 = int8_graph(*fp16)
