@@ -170,24 +170,32 @@ def _frame_id(frame: Frame, source: Source) -> str:
 
 def _refuse_camera_settings(capture: Capture, right: PathLike | None) -> None:
     given = {
-        "RIGHT": right, "--capture-size": capture.size, "--fps": capture.fps, "--sensor-mode": capture.sensor_mode,
-        "--flip": capture.flip or None, "--exposure": capture.exposure_ms, "--gain": capture.gain,
-        "--white-balance": capture.white_balance, "--joined": capture.joined or None,
-    }  # fmt: skip
+        "RIGHT": right,
+        "--capture-size": capture.size,
+        "--fps": capture.fps,
+        "--sensor-mode": capture.sensor_mode,
+        "--flip": capture.flip or None,
+        "--exposure": capture.exposure_ms,
+        "--gain": capture.gain,
+        "--white-balance": capture.white_balance,
+        "--joined": capture.joined or None,
+    }
     for name, value in given.items():
         if value is not None:
-            raise DiffssrError(
-                f"{name} goes with a SOURCE. For topics, leave it out, or set it in the camera's own driver."
-            )
+            raise DiffssrError(f"{name} goes with a SOURCE. For topics, leave it out, or set it in the driver.")
 
 
 def _stamped(stream: Stream) -> Iterator[tuple[Frame, int]]:
     """Each frame with its ROS stamp. A recording is held to its own rate."""
-    source, due, last = stream.source, clock_ns(), None
+    source = stream.source
+    due = clock_ns()
+    last: int | None = None
     for frame in stream:
         if not source.live:
-            due += min(max(frame.left_ns - (frame.left_ns if last is None else last), 0), LONGEST_GAP)
+            gap = 0 if last is None else frame.left_ns - last
+            due += min(max(gap, 0), LONGEST_GAP)
             time.sleep(max(due - clock_ns(), 0) / SECOND)
-            due, last = max(due, clock_ns() - SECOND // 10), frame.left_ns
-        # A camera's stamps are of a clock that never jumps, and ROS's is set from the network.
+            due = max(due, clock_ns() - SECOND // 10)  # so that no burst makes up for a slow stretch
+            last = frame.left_ns
+        # A camera is stamped by a clock that never jumps, whereas ROS uses the system's, which the network sets.
         yield frame, frame.left_ns + (time.time_ns() - clock_ns() if source.live and not source.topics else 0)

@@ -57,6 +57,8 @@ class Steering:
 
     def _region(self, value: Any) -> Roi:
         roi = Roi.of(value)
+        if self._stream:  # which checks it, and knows the views' size too
+            return roi
         if self._roi is None:
             raise DiffssrError("The node was started with no roi. Restart it with one, which can then be moved.")
         if roi[2:] != self._roi[2:]:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import partial
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.pair import Size
 from diffssr.data.capture import Capture
 from diffssr.live.frame import Arrival, Shot
 from diffssr.live.sources import Source
@@ -28,7 +27,7 @@ IMAGES, INFOS = (tuple(f"{eye}/{name}" for eye in EYES) for name in ("image_raw"
 
 
 class TopicSource(Source):
-    """It ends, as `outdated`, when the pictures change size or the rig changes. A `successor` then takes over.
+    """It ends, as `outdated`, when its pictures or its rig need another engine. A `successor` then takes over.
 
     Args:
         node: Whose thread calls `look` a few times a second, and delivers the messages.
@@ -50,7 +49,7 @@ class TopicSource(Source):
         self._paired = time.monotonic()
         self._heard = [self._paired] * len(self.topics)
         self._patient_until: float | None = None  # when the first pictures stop waiting for a CameraInfo
-        self._settled: tuple[Size, Rig] | None = None  # what the stream was opened for
+        self._settled: tuple[object, ...] | None = None  # the `_shape` that the stream was opened for
         self._said: dict[str, float] = {}
 
     def successor(self) -> TopicSource:
@@ -159,24 +158,31 @@ class TopicSource(Source):
             self._complain(str(error))
             return
         self.warn(self.camera.stand_in)
-        if self._accepts(pair):
-            self._emit(*map(Shot, pair.pictures, pair.stamps))
+        if rig := self._rig_for(pair):
+            self._emit(*map(Shot, pair.pictures, pair.stamps), rig=rig)
 
-    def _accepts(self, pair: TopicPair) -> bool:
-        """Whether the stream can take this pair. The first that it takes gives it its size and its rig."""
+    def _rig_for(self, pair: TopicPair) -> Rig | None:
+        """None if the stream cannot take this pair. The first that it takes decides the engine."""
         if self._own_info:
             self.camera.refuse_one_eye(pair, self._own_info, self.name)
         if self._settled is None and not self.camera.is_described(pair):
             self._patient_until = self._patient_until or time.monotonic() + SILENCE
             if time.monotonic() < self._patient_until:
-                return False
+                return None
         rig = self.camera.rig(pair)
+        shape = _shape(pair, rig)
         if self._settled is None:
-            self.rig, self.frame_id, self._settled = rig, pair.frame_ids[0], (pair.size, rig)
+            self.rig, self.frame_id, self._settled = rig, pair.frame_ids[0], shape
             if not rig.has_cameras:
                 self.rig_problem = self.camera.problem or no_info(self.topics, self._node.published(INFO))
                 log.warning("%s The views are taken as rectified. If they are not, give --rig.", self.rig_problem)
-        elif (pair.size, rig) != self._settled:
+        elif shape != self._settled:
             self.outdated = True
             self.channel.end()
-        return not self.outdated
+        return None if self.outdated else rig
+
+
+def _shape(pair: TopicPair, rig: Rig) -> tuple[object, ...]:
+    """What an engine depends on. A change of CameraInfo that keeps this is followed from one pair to the next."""
+    plan = rig.plan(pair.size)
+    return pair.size, pair.pictures[0].ndim, plan.work, plan.geometry and plan.geometry.warps
