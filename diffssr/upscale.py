@@ -36,6 +36,8 @@ from diffssr.rig.camera_info import InfoFolder
 from diffssr.rig.framing import RoiLike
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
+from diffssr.ros.parts import is_bag
+from diffssr.runtime.camera import completed
 from diffssr.runtime.framed import FramedRunner
 from diffssr.runtime.load import Backend, Order, load_runner
 from diffssr.runtime.models import resolve
@@ -111,6 +113,8 @@ def upscale_files(
     output, share = local_path(output), _share(shard)
     capture = Capture(top_bottom=top_bottom, swap=swap, joined=joined, max_skew_ms=max_skew_ms, bit_depth=bit_depth)
     framed = Rig.of(rig).framed(roi)
+    if not is_bag(source):  # a bag's own rig comes before a bundle's
+        framed = completed(framed, resolve(model, strip).bundle)
     recording = open_recording(source, right, capture=capture, topics=topics, rig=framed, baseline_mm=baseline_mm)
     running: dict[str, Any] = {"backend": backend, "variant": variant, "strip": strip, "max_disparity": max_disparity}
     running |= {"rectify": rectify, "denoise": denoise, "rig": recording.rig}

@@ -54,7 +54,9 @@ def test_it_sets_a_model_beside_no_upscaling_and_bicubic_and_writes_crops(cli, s
 
 def test_a_model_that_adds_grain_is_called_worse(still):
     found = evaluate_native(Grainy(), still)
-    assert {"consistent disparities", "flicker"} <= set(found.worse) and "Grainy is worse in" in found.verdict
+    assert {"consistent disparities", "flicker"} <= set(
+        found.worse
+    ) and "Grainy is worse than bicubic in" in found.verdict
 
 
 def test_raw_frames_are_measured_through_their_rig(tmp_path):

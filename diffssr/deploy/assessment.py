@@ -15,7 +15,7 @@ LEAST_GAIN = 0.005  # dB. Less would be shown as 0.00
 
 
 @dataclass(frozen=True)
-class Finding:
+class Concern:
     summary: str  # a clause of the headline
     cause: str
     remedy: str
@@ -23,7 +23,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Step:
+class NextStep:
     text: str
     command: str
 
@@ -34,9 +34,9 @@ class Assessment:
 
     state: State
     headline: str
-    findings: list[Finding]
+    findings: list[Concern]
     unchecked: list[str]
-    steps: list[Step]  # on the device
+    steps: list[NextStep]  # on the device
 
 
 def assess(evidence: Evidence) -> Assessment:
@@ -52,20 +52,20 @@ def assess(evidence: Evidence) -> Assessment:
     return Assessment("ready", f"Ready to try on the device: {proof}", [], unchecked, steps)
 
 
-def _joined(findings: list[Finding]) -> str:
+def _joined(findings: list[Concern]) -> str:
     return ", and ".join(finding.summary for finding in findings)
 
 
-def _rows(evidence: Evidence) -> Finding | None:
+def _rows(evidence: Evidence) -> Concern | None:
     """A wrong rig is in the bundle, and would spoil every frame. Without a rig only the data is at fault."""
     alignment = evidence.alignment
     if alignment is None or alignment.state == "ok":
         return None
     summary = "its rig does not fit the data" if evidence.has_rig else "the data is not a rectified pair, left first"
-    return Finding(summary, alignment.cause, alignment.remedy, blocks=evidence.has_rig)
+    return Concern(summary, alignment.cause, alignment.remedy, blocks=evidence.has_rig)
 
 
-def _score(evidence: Evidence) -> Finding | None:
+def _score(evidence: Evidence) -> Concern | None:
     if (gain := evidence.gain) >= LEAST_GAIN:
         return None
     summary = f"it scores {-gain:.2f} dB below bicubic" if gain <= -LEAST_GAIN else "it scores no better than bicubic"
@@ -73,28 +73,28 @@ def _score(evidence: Evidence) -> Finding | None:
     cause = f"On {data}, shrunk and upscaled again, the network itself is no closer to the original than bicubic is."
     remedy = "A perceptual network does so by design: judge it by the report's crops. Otherwise "
     if evidence.bundle.spec.origin.convention:
-        return Finding(summary, cause, remedy + "check that its trained weights are loaded, and check --net-range.")
-    return Finding(summary, cause, remedy + "train it for longer, or take a shipped model.")
+        return Concern(summary, cause, remedy + "check that its trained weights are loaded, and check --net-range.")
+    return Concern(summary, cause, remedy + "train it for longer, or take a shipped model.")
 
 
-def _own_frames(evidence: Evidence) -> Finding | None:
+def _own_frames(evidence: Evidence) -> Concern | None:
     """Flicker and row error do not count here, since any sharpening raises them a little."""
     native = evidence.native
     if native is None or not {"consistent disparities", "tags read"} & set(native.worse):
         return None
     remedy = "It may be sharpening the sensor's noise. Take a camera model such as cam-x2, or fine-tune one."
-    return Finding("it does worse than bicubic on your frames at their own size", native.verdict, remedy)
+    return Concern("it does worse than bicubic on your frames at their own size", native.verdict, remedy)
 
 
-def _speed(evidence: Evidence) -> Finding | None:
+def _speed(evidence: Evidence) -> Concern | None:
     cost = evidence.costs["fp16"]
     if cost.estimate_ms[LIVE_BOARD] <= LIVE_MS:
         return None
     cause, _, remedy = (live_advice(cost) or "").partition(". ")
-    return Finding("it is too heavy to run live on an Orin Nano", f"{cause}.", remedy)
+    return Concern("it is too heavy to run live on an Orin Nano", f"{cause}.", remedy)
 
 
-def _engines(evidence: Evidence) -> Finding | None:
+def _engines(evidence: Evidence) -> Concern | None:
     """A failed engine is this machine's fault, so it does not stop the bundle."""
     failed = [check for check in evidence.checks if check.name.endswith(" engine") and check.status == "failed"]
     if not failed:
@@ -102,7 +102,7 @@ def _engines(evidence: Evidence) -> Finding | None:
     summary = "an engine failed" if "passed" in evidence.engines.values() else "no engine passed"
     cause = " ".join(f"The {check.name} failed: {'; '.join(check.reasons).rstrip('.')}." for check in failed)
     remedy = "The device builds and checks its own engines, and uses only one that passes."
-    return Finding(f"{summary} on this machine", cause, remedy)
+    return Concern(f"{summary} on this machine", cause, remedy)
 
 
 def _unchecked(evidence: Evidence) -> list[str]:
@@ -119,11 +119,13 @@ def _unchecked(evidence: Evidence) -> list[str]:
     return [*items, "A live camera."]
 
 
-def _steps(evidence: Evidence) -> list[Step]:
+def _steps(evidence: Evidence) -> list[NextStep]:
     folder = shlex.quote(f"./{evidence.name}")
     return [
-        Step("Copy the bundle over, and see that nothing is lacking.", "diffssr doctor"),
-        Step("Build the engines, and check each against the stored output.", f"diffssr build {folder}"),
-        Step("Measure the speed.", f"diffssr bench {folder}"),
-        Step("Look at the picture. For another camera, replace csi.", f"diffssr stream csi --model {folder} --preview"),
+        NextStep("Copy the bundle over, and see that nothing is lacking.", "diffssr doctor"),
+        NextStep("Build the engines, and check each against the stored output.", f"diffssr build {folder}"),
+        NextStep("Measure the speed.", f"diffssr bench {folder}"),
+        NextStep(
+            "Look at the picture. For another camera, replace csi.", f"diffssr stream csi --model {folder} --preview"
+        ),
     ]

@@ -159,7 +159,11 @@ def _differences(ours: NativeScores, theirs: NativeScores) -> tuple[list[str], l
 
 
 def _verdict(subject: str, baseline: str, better: list[str], worse: list[str]) -> str:
-    parts = [f"{word} in {' and '.join(names)}" for word, names in (("better", better), ("worse", worse)) if names]
+    parts = [
+        f"{word} than {baseline} in {' and '.join(names)}"
+        for word, names in (("better", better), ("worse", worse))
+        if names
+    ]
     if not parts:
         return f"At the camera's own size, nothing measurable tells {subject} from {baseline}."
-    return f"At the camera's own size and against {baseline}, {subject} is {', but '.join(parts)}."
+    return f"At the camera's own size, {subject} is {', but '.join(parts)}."

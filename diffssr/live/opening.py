@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike
@@ -14,6 +15,7 @@ from diffssr.live.recordings import OwnFrames, OwnSource, RecordingSource
 from diffssr.live.ros_bags import BagSource
 from diffssr.live.sources import CameraSource, Source
 from diffssr.rig.rectifier import RigFiles
+from diffssr.ros.parts import is_bag
 
 
 def open_source(
@@ -43,6 +45,15 @@ def open_source(
         return OwnSource(source, capture, live=live)
     _refuse_idle_settings(found, capture)
     return CameraSource(found, capture)
+
+
+def may_have_a_rig(source: PathLike | Source | OwnFrames) -> bool:
+    return isinstance(source, Source) or (isinstance(source, (str, os.PathLike)) and is_bag(source))
+
+
+def takes_a_size(source: PathLike | Source | OwnFrames) -> bool:
+    """Whether it is a CSI or USB camera, which can be asked for a size."""
+    return isinstance(source, str) and bool(re.fullmatch(r"(csi|usb)(:\d+)?|/dev/(video|v4l/).*", source))
 
 
 def source_of(recording: Recording) -> Source:

@@ -13,7 +13,7 @@ from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
 from diffssr.data.capture import Capture
 from diffssr.formats.artifacts import Model
-from diffssr.live.opening import open_source
+from diffssr.live.opening import may_have_a_rig, open_source, takes_a_size
 from diffssr.live.output import warn_of_idle_timeout
 from diffssr.live.preview import Preview
 from diffssr.live.recordings import OwnFrames
@@ -62,7 +62,7 @@ def open_stream(
             is seconds and an int is nanoseconds.
         right: The right eye, if `source` is the left eye alone.
         model: As in `load_runner`, or a Runner, which the stream closes.
-        rig: Rig files or a Rectifier. By default that of the Runner, or else the source's own, as a bag has.
+        rig: Rig files or a Rectifier. By default that of the Runner, or else the source's own, or else a bundle's.
         capture: The camera's settings, and the layout of the views.
         live: Treat your own pairs as a camera's, so that a slow model skips some.
         raw: Pass the pairs through untouched, with no model and no rig.
@@ -92,9 +92,14 @@ def open_stream(
         if raw:
             _refuse_with_raw(choice, asked, baseline_mm)
         upscaler = None if raw else GivenUpscaler(given, choice) if given else NamedUpscaler(choice)
-        asked = upscaler.rig(asked) if upscaler else asked
+        capture = capture or Capture()
+        if isinstance(upscaler, NamedUpscaler) and takes_a_size(source):
+            capture = upscaler.capture(capture, asked)
+        # A source's own rig comes before a bundle's, which then serves only if the source turns out to have none.
+        if upscaler and (given or not may_have_a_rig(source)):
+            asked = upscaler.rig(asked)
         frames = open_source(
-            source, right, capture or Capture(), live=live, raw=raw, topics=topics, rig=asked, baseline_mm=baseline_mm
+            source, right, capture, live=live, raw=raw, topics=topics, rig=asked, baseline_mm=baseline_mm
         )
         stream = Stream(frames, _rig_of(frames, asked) if upscaler else asked, upscaler.name if upscaler else None)
         failing.enter_context(stream)
@@ -106,7 +111,7 @@ def open_stream(
 
         first = stream.connect()
         if upscaler:
-            settled = fitted(Rig.of(_rig_of(frames, asked), baseline_mm=baseline_mm), first.pair)
+            settled = fitted(Rig.of(upscaler.rig(_rig_of(frames, asked)), baseline_mm=baseline_mm), first.pair)
             stream.run(first, settled, partial(upscaler.open, frames, settled, first.pair))
         else:
             stream.run(first, asked, None)

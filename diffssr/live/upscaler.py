@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size, StereoPair
 from diffssr.core.runner import Runner
+from diffssr.data.capture import Capture
 from diffssr.formats.artifacts import Model, name_of
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.live.sources import Source
 from diffssr.rig.plan import Plan
 from diffssr.rig.rig import Rig
+from diffssr.runtime.camera import completed
 from diffssr.runtime.framed import FramedRunner, Order, wrap
 from diffssr.runtime.load import Running, open_runner
 from diffssr.runtime.models import resolve
@@ -73,7 +75,17 @@ class NamedUpscaler:
         self.name = self._model.name
 
     def rig(self, asked: Rig) -> Rig:
-        return asked
+        return completed(asked, self._model.bundle)
+
+    def capture(self, given: Capture, asked: Rig) -> Capture:
+        """A CSI or USB camera's settings. By default its size is the one that a bundle was made for."""
+        camera = self._model.bundle.camera if self._model.bundle else None
+        if camera is None or given.size:
+            return given
+        if (asked.roi or asked.resize) and not (camera.roi or camera.resize):
+            return given  # the bundle's size is then that of the framed views
+        width, height = camera.size
+        return replace(given, size=Size(height, width) if given.flip % 2 else Size(width, height))
 
     def open(self, source: Source, rig: Rig, first: StereoPair) -> FramedRunner:
         running, spec = self._choice.running, self._model.spec

@@ -83,9 +83,9 @@ def _remedy(raw: StereoPair, plan: Plan) -> str:
 def fitted(rig: Rig, first: StereoPair) -> Rig:
     """The reading of a rig's files that suits this footage, where its size alone does not tell."""
     cameras = rig.cameras
-    if cameras is None or not rig.files or callable(cameras.source):
+    if cameras is None or not rig.files:
         return rig
-    if not cameras.choice and first.is_grey() and is_kitti(cameras.source):
+    if not callable(cameras.source) and not cameras.choice and first.is_grey() and is_kitti(cameras.source):
         log.info("The views are grey, so KITTI's grey cameras, 0 and 1, are used.")
         cameras = replace(cameras, choice=("0", "1"))
         rig = replace(rig, cameras=cameras)

@@ -20,7 +20,7 @@ from diffssr.rig import containers
 from diffssr.rig.camera_info import message_fields
 from diffssr.rig.containers import Document
 from diffssr.rig.framing import Roi, RoiLike, SizeLike, resized_to
-from diffssr.rig.geometry import Geometry, RigError
+from diffssr.rig.geometry import Eye, Geometry, RigError
 from diffssr.rig.plan import Plan
 from diffssr.rig.reading import assemble
 
@@ -44,7 +44,7 @@ class Cameras:
         if raw in self._known:
             return self._known[raw]
         if callable(self.source):
-            self._known[raw] = self.source(raw)
+            self._known[raw] = _passing(self.source(raw), raw) if self.rectified else self.source(raw)
         else:
             self._known[raw] = assemble(self.source, raw, self.choice, rectified=self.rectified)
         return self._known[raw]
@@ -80,11 +80,6 @@ class Rig:
         else:
             rig = cls._of_files(source) if source else cls()
         return rig if baseline_mm is None else replace(rig, baseline_mm=baseline_mm)
-
-    @classmethod
-    def of_reader(cls, read: Callable[[Size], Geometry]) -> Rig:
-        """From a function that gives the geometry for raw views of a size."""
-        return cls(Cameras(read))
 
     @classmethod
     def of_entries(cls, entries: dict[str, Any], *, rectified: bool = False) -> Rig:
@@ -166,6 +161,14 @@ def _blaming(files: Sequence[Path]) -> Iterator[None]:
         blamed = files if error.file is None else files[error.file : error.file + 1]
         name = " and ".join(map(str, blamed)) or "that was given"
         raise DiffssrError(f"Cannot use the rig {name}: {error}. `diffssr rig` makes a new one.") from error
+
+
+def _passing(geometry: Geometry, size: Size) -> Geometry:
+    """For views that this geometry has already rectified."""
+    if size != geometry.size:
+        raise RigError(f"its rectified views are {geometry.size}")
+    left, right = (Eye.already_rectified(eye.projection, eye.rotation) for eye in geometry.cameras)
+    return replace(geometry, left=left, right=right, warps=False)
 
 
 def _at_any_size(geometry: Geometry, _: Size) -> Geometry:

@@ -1,38 +1,47 @@
-"""A rig to the record that a bundle carries, and back."""
+"""The rig that a bundle carries: to its record, and back."""
 
 from __future__ import annotations
+
+from pathlib import Path
 
 import numpy as np
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
+from diffssr.formats.bundle import MANIFEST, Bundle
 from diffssr.formats.camera import CameraRecord, EyeRecord, RigRecord
 from diffssr.rig.geometry import Eye, Geometry, Lens, Remark
 from diffssr.rig.plan import Plan
-from diffssr.rig.rig import Rig
+from diffssr.rig.rig import Cameras, Rig
 
 
-def camera_record(plan: Plan) -> CameraRecord | None:
-    """None for a plan that leaves the views as they are."""
-    if not (plan.whole or plan.roi or plan.resize):
-        return None
+def camera_record(plan: Plan) -> CameraRecord:
     return CameraRecord(plan.raw, plan.whole and _rig_record(plan.whole), plan.roi, plan.resize)
 
 
-def stored_rig(camera: CameraRecord, bundle: str) -> Rig:
+def completed(rig: Rig, bundle: Bundle | None) -> Rig:
+    """The cameras, the region and the size of `rig`, and the bundle's own wherever it has none."""
+    if bundle is None or bundle.camera is None:
+        return rig
+    own = _stored_rig(bundle.camera, bundle.folder)
+    return (rig if rig.has_cameras else own).framed(rig.roi or own.roi, rig.resize or own.resize)
+
+
+def _stored_rig(camera: CameraRecord, folder: Path) -> Rig:
     size, record = Size(*camera.size), camera.rig
 
     def geometry(raw: Size) -> Geometry:
         assert record
         if raw != size:
             raise DiffssrError(
-                f"The rig in {bundle} is for views of {size}, and these are {raw}. "
-                "Give their own rig as --rig, or deploy again for this camera."
+                f"The rig in {folder} is for views of {size}, and these are {raw}. "
+                f"Give their own rig as --rig. If they are rectified already, give {folder / 'fp16.onnx'} as the model."
             )
         remark = Remark(*record.remark) if record.remark else None
         return Geometry(_eye(record.left), _eye(record.right), Size(*record.size), record.metric, record.warps, remark)
 
-    return (Rig.of_reader(geometry) if record else Rig()).framed(camera.roi, camera.resize)
+    rig = Rig(Cameras(geometry), (folder / MANIFEST,)) if record else Rig()
+    return rig.framed(camera.roi, camera.resize)
 
 
 def _rig_record(geometry: Geometry) -> RigRecord:

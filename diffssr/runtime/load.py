@@ -15,6 +15,7 @@ from diffssr.rig.framing import RoiLike, SizeLike
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
 from diffssr.rig.tiles import MAX_DISPARITY
+from diffssr.runtime.camera import completed
 from diffssr.runtime.framed import FramedRunner
 from diffssr.runtime.framed import Order as Order
 from diffssr.runtime.models import resolve
@@ -66,7 +67,8 @@ def load_runner(
         strip: SSCAM's strip height, which the authors' files do not record.
         variant: `int8`, `fp16` or `unfused`: the graph to use, which then fails rather than falls back.
         max_disparity: The largest disparity, in input pixels. Tiles overlap by it.
-        rig: Rig files or a Rectifier. The runner then takes raw pairs and gives rectified ones.
+        rig: Rig files or a Rectifier. The runner then takes raw pairs and gives rectified ones. By default a
+            bundle's own rig serves, and so does its region.
         rectify: `after` the network, which then sees the sensor's own pixels, or `before` it.
         roi: The part of the rectified views to upscale, as `"X,Y,W,H"` or a tuple.
         denoise: The noise that a camera model removes, as a sigma in levels. By default it is estimated: from
@@ -74,7 +76,8 @@ def load_runner(
     """
     running = Running(backend, variant, max_disparity, rectify, denoise)
     raw = None if size is None else Size.of(size)
-    return open_runner(resolve(model, strip), Rig.of(rig).framed(roi), running, raw)
+    found = resolve(model, strip)
+    return open_runner(found, completed(Rig.of(rig).framed(roi), found.bundle), running, raw)
 
 
 def open_runner(

@@ -5,14 +5,14 @@ import json
 import numpy as np
 import pytest
 
-from diffssr import DiffssrError
+from diffssr import DiffssrError, Rectifier, load_runner, open_stream, upscale_files
 from diffssr.formats.bundle import MANIFEST, read_bundle, write_manifest
 from diffssr.rig.rig import Rig
-from diffssr.runtime.camera import camera_record, stored_rig
+from diffssr.runtime.camera import camera_record
 from tests.support import making
 from tests.support.damage import with_value
 from tests.support.toys import toy_bundle
-from tests.support.warping import simulated_rig
+from tests.support.warping import recorded, simulated_rig
 
 
 def bundle_for(folder, plan, **fields):
@@ -24,7 +24,7 @@ def bundle_for(folder, plan, **fields):
 @pytest.mark.parametrize("lens", ["wide", "fisheye"])
 def test_a_stored_rig_gives_the_same_views_and_projections(tmp_path, lens):
     plan = Rig.of(simulated_rig(lens, (96, 64))).framed("8,4,40,24", "20x12").plan((96, 64))
-    rig, raw = stored_rig(read_bundle(bundle_for(tmp_path / "b", plan)).camera, "b"), making.noise_pair(96, 64)
+    rig, raw = load_runner(bundle_for(tmp_path / "b", plan)).rig, making.noise_pair(96, 64)
     assert np.array_equal(rig.rectify(raw).stacked(), plan.apply(raw).stacked())
     assert np.array_equal(rig.plan(raw.size).projections(raw.size), plan.projections(raw.size))
     with pytest.raises(DiffssrError, match="is for views of 96x64, and these are 48x32"):
@@ -40,3 +40,31 @@ def test_a_damaged_camera_is_refused(tmp_path, place, value):
     manifest.write_text(json.dumps(with_value(json.loads(manifest.read_text()), ("camera", *place), value)))
     with pytest.raises(DiffssrError, match="damaged"):
         read_bundle(tmp_path / "b")
+
+
+WIDE = simulated_rig("wide", (192, 128))
+
+
+def test_a_bundles_rig_and_region_serve_unless_others_are_given(tmp_path):
+    bundle = bundle_for(tmp_path / "b", Rig.of(WIDE).framed("80,60,16,8").plan(WIDE.size))
+    raw, graph = making.drawn_pair(0, *WIDE.size), bundle / "fp16.onnx"
+    expected = load_runner(graph, rig=Rig.of(WIDE), roi="80,60,16,8")(raw).stacked()
+    assert np.array_equal(load_runner(bundle)(raw).stacked(), expected)
+    with open_stream([raw], model=bundle) as stream:
+        (frame,) = stream
+    assert np.array_equal(frame.pair.stacked(), expected) and frame.projections is not None
+    upscale_files(*making.save_pair(tmp_path / "raw", raw), output=tmp_path / "out", model=bundle)
+    assert np.array_equal(making.load(tmp_path / "out/left.png"), expected[0])
+    other = Rectifier.of(simulated_rig("fisheye", WIDE.size))
+    assert np.array_equal(
+        load_runner(bundle, rig=other)(raw).left, load_runner(graph, rig=other, roi="80,60,16,8")(raw).left
+    )
+    assert load_runner(bundle, roi="0,0,8,4")(raw).size == (16, 8)
+
+
+def test_rectified_views_are_not_rectified_again_by_a_bundles_rig(tmp_path):
+    bundle = bundle_for(tmp_path / "b", Rig.of(WIDE).plan(WIDE.size), size=WIDE.size)
+    rectified = Rig.of(WIDE).rectify(recorded(making.drawn_pair(0, 500, 400), WIDE, corner=(150, 130)))
+    with open_stream([rectified], model=bundle) as stream:
+        (frame,) = stream
+    assert np.array_equal(frame.pair.left[::2, ::2], rectified.left)
