@@ -138,6 +138,9 @@ class LiveOptions:
 
     resize: Annotated[str | None, option("WxH", "Scale the views to this size before the model.", GEOMETRY)] = None
     tile: Annotated[bool, flag("--tile", "Tile a camera that is larger than a stored bundle or engine.", MODEL)] = False
+    budget_ms: Annotated[
+        float | None, option("MS", "Choose a model that takes no longer than this over a pair.", MODEL, "--budget")
+    ] = None
     preview: Annotated[bool, flag("--preview", f"Serve a page that shows the stream, at {PREVIEW}.", OUTPUT)] = False
     preview_at: Annotated[str | None, option("HOST:PORT", "Serve that page here instead.", OUTPUT)] = None
 

@@ -12,7 +12,7 @@ EXAMPLE = "diffssr stream usb --rig rig.yml --preview -o run.mp4"
 
 StreamModel = Annotated[
     str | None,
-    o.option("MODEL", f"{o.MODEL_HELP} By default cam-x2.", o.MODEL, "--model", "-m"),
+    o.option("MODEL", f"{o.MODEL_HELP} By default the best camera model that keeps up.", o.MODEL, "--model", "-m"),
 ]
 Sink = Annotated[
     str | None, o.option("SINK", "A video, an .mcap, a folder or a GStreamer pipeline.", o.OUTPUT, "--output", "-o")

@@ -1,1 +1,1 @@
-"""What is stored, and the one place that tells what a path is."""
+"""What is stored: graphs, engines, bundles and the shipped models."""

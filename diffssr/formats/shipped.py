@@ -6,7 +6,8 @@ from pathlib import Path
 
 WEIGHTS = Path(__file__).parents[1] / "weights"
 BICUBIC = {"bicubic-x2": 2, "bicubic-x4": 4}
-DEFAULT_MODEL = "cam-x2"
+CAMERA_MODELS = ("cam-x2", "lite-x2")  # from the best to the fastest
+DEFAULT_MODEL = CAMERA_MODELS[0]
 
 
 def checkpoints() -> dict[str, Path]:

@@ -40,6 +40,7 @@ def open_stream(
     raw: bool = False,
     resize: SizeLike | None = None,
     tile: bool = False,
+    budget_ms: float | None = None,
     baseline_mm: float | None = None,
     backend: Backend = "auto",
     variant: str | None = None,
@@ -61,13 +62,15 @@ def open_stream(
             of your own: each item a `StereoPair`, `(pair, time)` or `(pair, left_time, right_time)`, where a float
             is seconds and an int is nanoseconds.
         right: The right eye, if `source` is the left eye alone.
-        model: As in `load_runner`, or a Runner, which the stream closes.
+        model: As in `load_runner`, or a Runner, which the stream closes. By default `cam-x2`, or `lite-x2` if
+            that is too slow for a live source on this machine.
         rig: Rig files or a Rectifier. By default that of the Runner, or else the source's own, or else a bundle's.
         capture: The camera's settings, and the layout of the views.
         live: Treat your own pairs as a camera's, so that a slow model skips some.
         raw: Pass the pairs through untouched, with no model and no rig.
         resize: Scale the views to this size before the model.
         tile: Let a live source that is larger than a stored graph go through it in tiles.
+        budget_ms: The most that the model may take over a pair, if that is less than the camera allows.
         baseline_mm: The distance between the cameras, if the rig's unit is unclear.
         backend: As in `load_runner`.
         variant: As in `load_runner`.
@@ -87,7 +90,7 @@ def open_stream(
         serving = failing.enter_context(ExitStack())
         page = serving.enter_context(Preview(preview)) if preview else None
 
-        choice = ModelChoice(model, Running(backend, variant, max_disparity, rectify, denoise), strip, tile)
+        choice = ModelChoice(model, Running(backend, variant, max_disparity, rectify, denoise), strip, tile, budget_ms)
         asked = Rig.of(rig).framed(roi, resize)
         if raw:
             _refuse_with_raw(choice, asked, baseline_mm)

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 FIRST_WAIT, LONGEST_WAIT = 0.25, 4.0
 STALL_SECONDS, STALL_FRAMES = 1.5, 4  # a silence longer than both is an outage
+RATE_STAMPS = 9  # of the latest pairs, from which the rate is measured
 SAME_CLOCK = 10 * SECOND  # older stamps are of another clock, such as a simulator's
 
 
@@ -58,6 +59,7 @@ class Source(ABC):
         self.steady_since = 0.0  # the monotonic time at which the last outage ended
         self._last_pair, self._intervals = math.inf, deque([0.0], maxlen=5)
         self._sequence, self._closed, self._pairing = itertools.count(), threading.Event(), threading.Lock()
+        self._stamps: deque[int] = deque(maxlen=RATE_STAMPS)
         self._threads: list[threading.Thread] = []
 
     @abstractmethod
@@ -91,6 +93,7 @@ class Source(ABC):
         now, earlier = clock_ns(), min(left_ns, right_ns)
         captured = earlier if 0 <= now - earlier < SAME_CLOCK else now
         self._note_arrival()
+        self._stamps.append(left_ns)
         return self.channel.put(Arrival(pair, next(self._sequence), left_ns, right_ns, captured, rig))
 
     def _deliver(self, eye: int, shot: Shot) -> bool:
@@ -108,6 +111,16 @@ class Source(ABC):
         if now > self._last_pair:
             self._intervals.append(now - self._last_pair)
         self._last_pair, self.trouble = now, None
+
+    def rate(self, wait: float = 0) -> float | None:
+        """Pairs a second, as asked for or else as the stamps show. It waits up to `wait` seconds for enough of them."""
+        if self.capture.fps:
+            return self.capture.fps
+        deadline = time.monotonic() + wait
+        while len(self._stamps) < RATE_STAMPS and not self.channel.ended and time.monotonic() < deadline:
+            time.sleep(0.01)
+        steps = [after - before for before, after in itertools.pairwise(self._stamps.copy()) if after > before]
+        return SECOND / median_low(steps) if len(steps) >= 2 else None
 
     def outage(self) -> str | None:
         """Why a live source gives no pairs at this moment. None while it does."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -16,11 +17,14 @@ from diffssr.live.sources import Source
 from diffssr.rig.plan import Plan
 from diffssr.rig.rig import Rig
 from diffssr.runtime.camera import completed
+from diffssr.runtime.choice import Limit, check_budget, open_best, warn_if_slow
 from diffssr.runtime.framed import FramedRunner, Order, wrap
 from diffssr.runtime.load import Running, open_runner
 from diffssr.runtime.models import resolve
 
 log = logging.getLogger(__name__)
+
+RATE_WAIT = 1.0  # the most seconds spent on measuring a camera's rate before its model is chosen
 
 
 def as_runner(model: Model | Runner | None) -> Runner | None:
@@ -36,12 +40,17 @@ class ModelChoice:
     running: Running
     strip: int | None
     tile: bool
+    budget_ms: float | None
+
+    def __post_init__(self) -> None:
+        check_budget(self.budget_ms)
 
     def given_flags(self) -> list[str]:
         """The flags of the settings that are not at their defaults, but for the model itself."""
         usual = vars(Running())
         changed = [name for name, value in vars(self.running).items() if value != usual[name]]
         changed += ["strip"] * (self.strip is not None) + ["tile"] * self.tile
+        changed += ["budget"] * (self.budget_ms is not None)
         return [{"variant": "--precision"}.get(name, f"--{name.replace('_', '-')}") for name in changed]
 
 
@@ -67,7 +76,7 @@ class GivenUpscaler:
 
 
 class NamedUpscaler:
-    """A model that the stream opens itself."""
+    """A model that the stream opens itself. With none named, a camera gets the best one that keeps up."""
 
     def __init__(self, choice: ModelChoice) -> None:
         self._choice = choice
@@ -93,7 +102,17 @@ class NamedUpscaler:
             log.warning("--tile changes nothing here: it is for a live source with a stored bundle, graph or engine.")
         if spec and source.live and not self._choice.tile:
             _check_fit(self.name, spec.size, rig.plan(first.size), running.rectify)
-        return open_runner(self._model, rig, running, first.size, grey=first.channels == 1)
+        if self._choice.model is None and self._choice.strip is None:
+            rate = (source.rate(RATE_WAIT) or float(source.timing.rate)) if source.live else None
+            if limit := Limit.of(rate, self._choice.budget_ms):
+                return open_best(rig, running, first, limit)
+        with ExitStack() as failing:
+            runner = open_runner(self._model, rig, running, first.size, grey=first.channels == 1)
+            failing.enter_context(runner)
+            if limit := Limit.of(source.rate() if source.live else None, self._choice.budget_ms):
+                warn_if_slow(runner, first, limit)
+            failing.pop_all()
+        return runner
 
 
 def _check_fit(model: str, fixed: Size, plan: Plan, order: Order) -> None:

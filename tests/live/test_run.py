@@ -96,7 +96,7 @@ def test_a_region_is_written_with_its_camera_info(cli, rig, tmp_path):
 
 
 def test_a_shipped_model_takes_a_camera_of_any_size(usb):
-    with open_stream("usb", backend="onnxruntime") as stream:
+    with open_stream("usb", model="cam-x2", backend="onnxruntime") as stream:
         assert next(iter(stream)).pair.size == (32, 32)
         status = stream.status()
     assert (status.model, status.backend, status.precision) == ("cam-x2", "onnxruntime-cpu", "fp16")
@@ -125,15 +125,6 @@ def test_a_stored_graph_is_held_to_the_raw_pixels_that_a_region_needs(rig, tmp_p
     assert "made for" not in caplog.text
     with load_runner(fitting, rig=rig, roi=region["roi"]) as runner:
         assert runner.passes(RAW.size) == 1
-
-
-def test_a_camera_and_a_recording_both_get_cam_x2(usb, drawn, monkeypatch):
-    asked = []
-    bicubic = lambda model, *_, **__: asked.append(model.name) or load_runner("bicubic-x2")  # noqa: E731
-    monkeypatch.setattr("diffssr.live.upscaler.open_runner", bicubic)
-    for source in ("usb", drawn):
-        open_stream(source).close()
-    assert asked == ["cam-x2", "cam-x2"]
 
 
 def test_a_wrapper_that_forwards_attributes_is_not_bypassed():
