@@ -9,7 +9,7 @@ from typer import Argument
 import diffssr
 from diffssr.cli import groups as g
 from diffssr.cli import options as o
-from diffssr.cli.output import emit
+from diffssr.cli.output import comparison_lines, emit
 
 if TYPE_CHECKING:
     from diffssr.train.run import Trained
@@ -58,19 +58,26 @@ def command(
 
 def summary(result: Trained) -> list[str]:
     start = " from random weights" if result.from_random_weights else ""
-    lines = [f"Wrote {result.checkpoint} after {result.steps} steps{start} with {result.backend}."]
+    lines = [f"Wrote {result.checkpoint} after {result.steps} steps{start} with {result.backend}.", *_shrunk(result)]
+    if result.native:
+        lines += ["", *comparison_lines(result.native), f"{result.native.verdict} Crops are in {result.native_crops}."]
+    if result.native and not result.native.better:
+        lines.append("So this run shows no gain on your camera's own frames, whatever the shrunk ones score.")
+    return lines
+
+
+def _shrunk(result: Trained) -> list[str]:
     if (after := result.held_out_psnr) is None:
-        return [*lines, "A lone pair leaves none to hold out, so it is not known whether this helped."]
+        return ["A lone pair leaves none to hold out, so there is no PSNR."]
     baselines = {"bicubic": result.bicubic_psnr, "before": result.before_psnr}
     scores = {name: score for name, score in baselines.items() if score is not None}
     best = max(scores, key=lambda name: scores[name])
     if (gain := after - scores[best]) >= WORTHWHILE:
-        verdict = f"That is {gain:.2f} dB better than {best}."
+        verdict = f"On shrunk frames that is {gain:.2f} dB better than {best}."
     else:
-        verdict = f"That is {gain:+.2f} dB against {best}: this run was not worth it."
+        verdict = f"On shrunk frames that is {gain:+.2f} dB against {best}: by this score the run was not worth it."
     return [
-        *lines,
-        f"PSNR on the held-out scenes ({', '.join(result.held_out)}):",
+        f"PSNR on the held-out scenes ({', '.join(result.held_out)}), shrunk:",
         *(f"  {name:8}{score:6.2f} dB" for name, score in (scores | {"after": after}).items()),
         f"{verdict} Crops of each are in {result.crops}.",
     ]

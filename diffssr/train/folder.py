@@ -19,6 +19,7 @@ from diffssr.model.network import Config
 from diffssr.train.recipe import Recipe
 
 MODEL_FILE, STATE_FILE, CROPS_FILE, PAIRS_FOLDER = "model.safetensors", "state.safetensors", "held-out.png", ".pairs"
+NATIVE_CROPS_FILE = "native-crops.png"
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _locked_run(folder: Path, lock: FileLock) -> EarlierRun | None:
         raise DiffssrError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error
     if (folder / STATE_FILE).exists():
         return EarlierRun.read(folder / STATE_FILE)
-    for name in (MODEL_FILE, CROPS_FILE):
+    for name in (MODEL_FILE, CROPS_FILE, NATIVE_CROPS_FILE):
         if (folder / name).exists():
             raise DiffssrError(
                 f"{folder} holds a {name} but no {STATE_FILE} to resume from, and a new run would replace it. "

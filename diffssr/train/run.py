@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from diffssr.comparison import compare_runners, write_crops
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.core.pair import Size
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
+from diffssr.evaluation.native import Comparison
 from diffssr.formats import shipped
 from diffssr.formats.artifacts import is_foreign, name_of
 from diffssr.model import checkpoint
@@ -23,9 +27,19 @@ from diffssr.model.network import Config
 from diffssr.model.presets import PRESETS
 from diffssr.model.weights import open_weights
 from diffssr.rig.rectifier import RigFiles
+from diffssr.runtime.load import load_runner
 from diffssr.train import loop, store
 from diffssr.train.batches import crop_size
-from diffssr.train.folder import CROPS_FILE, MODEL_FILE, PAIRS_FOLDER, STATE_FILE, EarlierRun, claimed, rank
+from diffssr.train.folder import (
+    CROPS_FILE,
+    MODEL_FILE,
+    NATIVE_CROPS_FILE,
+    PAIRS_FOLDER,
+    STATE_FILE,
+    EarlierRun,
+    claimed,
+    rank,
+)
 from diffssr.train.held_out import HeldOut
 from diffssr.train.recipe import RECIPES, TAUGHT
 from diffssr.train.state import State
@@ -47,6 +61,8 @@ class Trained:
     before_psnr: float | None = None  # None also from random weights
     from_random_weights: bool = False
     crops: Path | None = None
+    native: Comparison | None = None  # on the footage at its own size. None if its views are too small
+    native_crops: Path | None = None
 
 
 def train_model(
@@ -157,8 +173,29 @@ def train_model(
         columns = {"bicubic": held_out.bicubic(), "before": before, "after": after}
         if crops := folder / CROPS_FILE if after else None:
             held_out.write_crops(crops, {name: outputs for name, outputs in columns.items() if outputs})
+        models: dict[str, PathLike] = {"after": folder / MODEL_FILE}
+        if source and start and before is not None and start.network.config.scale == config.scale:
+            models = {"before": source} | models
+        native = None if rank() else _on_own_frames(models, footage, strip, folder / NATIVE_CROPS_FILE)
     bicubic, first, last = map(held_out.psnr, columns.values())
-    return Trained(folder / MODEL_FILE, state.step, names, last, backend, bicubic, first, start is None, crops)
+    trained = Trained(folder / MODEL_FILE, state.step, names, last, backend, bicubic, first, start is None, crops)
+    return replace(trained, native=native, native_crops=folder / NATIVE_CROPS_FILE) if native else trained
+
+
+def _on_own_frames(
+    models: Mapping[str, PathLike], footage: Footage, strip: int | None, crops: Path
+) -> Comparison | None:
+    """A gain on shrunk frames need not show on the camera's own."""
+    log.info("Comparing on %s at its own size.", footage.path)
+    with ExitStack() as opened:
+        runners = {
+            name: opened.enter_context(load_runner(str(model), backend="pytorch", strip=strip))
+            for name, model in models.items()
+        }
+        comparison, pictures = compare_runners(runners, footage, footage.rig) or (None, {})
+    if comparison:
+        write_crops(crops, pictures)
+    return comparison
 
 
 def _start(

@@ -1,9 +1,15 @@
 import pytest
 
+from diffssr import comparison
 from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
 from diffssr.train import store
 from tests.support import making
+
+
+@pytest.fixture(autouse=True)
+def one_native_scene(monkeypatch):
+    monkeypatch.setattr(comparison, "SCENES", 1)
 
 
 @pytest.fixture(scope="session")

@@ -161,6 +161,8 @@ def test_fine_tuning_says_whether_it_was_worth_it(cli, data, tmp_path):
     scores, told = train("tuned", *tuning, "--json").json, train("tuned", *tuning)
     assert scores["bicubic_psnr"] < scores["before_psnr"] < scores["held_out_psnr"]
     assert f"before  {scores['before_psnr']:6.2f} dB" in told.out and "better than before" in told.out
+    assert list(scores["native"]["methods"]) == ["no upscaling", "bicubic", "before", "after"]
+    assert scores["native"]["verdict"] in told.out and making.load(scores["native_crops"]).size
     assert "random" not in told.out + told.err
     bicubic, before, after, hr = np.split(making.load(scores["crops"])[24:].astype(float), 4, 1)
     assert np.square(bicubic - hr).mean() > np.square(before - hr).mean() > 0 and (before != after).any()
