@@ -19,10 +19,9 @@ def _replace(node: ir.Node) -> bool:
     if not arrow or not all(map(_names_each_axis_once, terms, values)):
         return False
     first, second = (dict(zip(term, shape(x), strict=True)) for term, x in zip(terms, values, strict=True))
-    batch, summed = [i for i in out if i in first and i in second], [i for i in first if i not in out]
-    rows, columns = [i for i in out if i not in second], [i for i in out if i not in first]
-    if not summed or set(second) != {*batch, *summed, *columns} or any(first[i] != second[i] for i in batch + summed):
+    if (groups := _grouped(first, second, out)) is None:
         return False
+    batch, rows, summed, columns = groups
     new, sides = Replacement(node), first | second
 
     def matrices(operand: int, *groups: list[str]) -> ir.Value:
@@ -33,6 +32,17 @@ def _replace(node: ir.Node) -> bool:
     product = new.reshape(new.op("MatMul", [a, b], (*shape(a)[:-1], shape(b)[-1])), [sides[i] for i in made])
     new.finish(new.transpose(product, [made.index(i) for i in out]))
     return True
+
+
+def _grouped(first: dict[str, int], second: dict[str, int], out: str) -> tuple[list[str], ...] | None:
+    """The axes of a matrix product's batch, rows, sum and columns. None if it is no such product."""
+    batch = [i for i in out if i in first and i in second]
+    rows = [i for i in out if i not in second]
+    summed = [i for i in first if i not in out]
+    columns = [i for i in out if i not in first]
+    if not summed or set(second) != {*batch, *summed, *columns} or any(first[i] != second[i] for i in batch + summed):
+        return None
+    return batch, rows, summed, columns
 
 
 def _names_each_axis_once(term: str, value: ir.Value) -> bool:

@@ -29,6 +29,7 @@ REDUCTIONS = {"ReduceMean", "ReduceSum"}
 UNBOUNDED = {"Exp", "Sinh", "Cosh"}
 SATURATING = {"Log", "Reciprocal", "Tanh", "Sigmoid", "Softmax", "Softplus"}
 REACH = 12  # nodes from an exponential to the division that brings it back, in a pooling or a softmax
+RUNNING_SUM = "is a running sum"
 # Inputs that are float32 whatever the data's type.
 ALWAYS_FLOAT = {("Resize", 1), ("Resize", 2)}
 
@@ -96,14 +97,19 @@ def unsafe(model: onnx.ModelProto, peaks: Mapping[str, float]) -> Reasons:
         for value in _floats(node):
             if reason := _out_of_range(value, peak(value), scales=scales):
                 reasons.setdefault(_name(value if constant(value) is None else result), reason)
-        summed = any(reasons.get(_name(value)) == "is a running sum" for value in _computed(node))
-        if node.op_type == "CumSum" or (summed and node.op_type in MOVES | SUMS | {"Pad"}):
-            reasons |= {_name(value): "is a running sum" for value in node.outputs}
+        if _is_running_sum(node, reasons):
+            reasons |= dict.fromkeys(map(_name, node.outputs), RUNNING_SUM)
         elif node.op_type in SUMS and (size := peak(result)):
             widen_back(node, "is a term of a sum that cancels", low=CANCELLED * size)
         elif scales:
             widen_back(node, "reaches only {:.3g}", high=SMALLEST)
     return _exponentials(graph, body) | reasons
+
+
+def _is_running_sum(node: ir.Node, reasons: Reasons) -> bool:
+    """Whether it starts one, or carries one on."""
+    reads_one = any(reasons.get(_name(value)) == RUNNING_SUM for value in _computed(node))
+    return node.op_type == "CumSum" or (reads_one and node.op_type in MOVES | SUMS | {"Pad"})
 
 
 def _out_of_range(value: ir.Value, peak: float, *, scales: bool) -> str | None:

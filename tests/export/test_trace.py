@@ -56,7 +56,7 @@ def test_a_number_assigned_through_a_mask_is_traced(tmp_path):
 
 
 class Folding(nn.Module):
-    """Two branches, folded into one convolution at each call. Its weight is over onnxsim's limit for folding."""
+    """Two branches, folded into one convolution at each call."""
 
     def __init__(self, store):
         super().__init__()
