@@ -27,6 +27,7 @@ from diffssr.live.frame import SECOND, Shot, clock_ns, from_monotonic_ns
 log = logging.getLogger(__name__)
 
 V4L2_MANUAL_EXPOSURE = 1
+GREY_FORMATS = [int.from_bytes(name, "little") for name in (b"GREY", b"Y800", b"Y8  ")]
 READ_SHARE = 4  # one read may take a quarter of the timeout, which leaves time to reconnect
 
 
@@ -120,12 +121,13 @@ def _usb(address: str | int, name: str, capture: Capture, size: Size | None) -> 
             now, driver = clock_ns(), from_monotonic_ns(round(device.get(cv2.CAP_PROP_POS_MSEC) * 1e6))
             return driver if 0 <= now - driver < SECOND else now
 
-        yield from _shots(device, stamp)
+        yield from _shots(device, stamp, grey=device.get(cv2.CAP_PROP_FOURCC) in GREY_FORMATS)
     finally:
         device.release()
 
 
-def _shots(device: Any, stamp: Callable[[], int]) -> Generator[Shot, None, None]:
+def _shots(device: Any, stamp: Callable[[], int], *, grey: bool = False) -> Generator[Shot, None, None]:
+    """`grey` says that the camera is, though OpenCV may repeat its one channel three times."""
     while device.grab():
         time = stamp()
         decoded, image = device.retrieve()
@@ -135,8 +137,9 @@ def _shots(device: Any, stamp: Callable[[], int]) -> Generator[Shot, None, None]
                 raise DiffssrError(
                     "The camera's pixels are not 8-bit BGR or grey. End the pipeline before its appsink."
                 )
-            code = cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB
-            yield Shot(np.asarray(cv2.cvtColor(image, code), np.uint8), time)
+            if image.ndim == 3:
+                image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY if grey else cv2.COLOR_BGR2RGB)
+            yield Shot(image, time)
 
 
 def _url(url: str, name: str, capture: Capture) -> Generator[Shot, None, None]:

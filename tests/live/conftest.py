@@ -25,6 +25,8 @@ def usb(monkeypatch):
     class Device:
         opened, absent, lives, hang = [], set(), count(10**6), threading.Event()
 
+        fourcc = "MJPG"
+
         def __init__(self, path, backend):
             self.path, self.settings, self.released, self.left = path, {}, False, next(Device.lives)
             self.opened.append(self)
@@ -37,6 +39,8 @@ def usb(monkeypatch):
             return True
 
         def get(self, key):
+            if key == cv2.CAP_PROP_FOURCC:
+                return float(cv2.VideoWriter.fourcc(*self.fourcc))
             return {cv2.CAP_PROP_FPS: 30, cv2.CAP_PROP_POS_MSEC: getattr(self, "tick", 0) / 30 * 1000}[key]
 
         def grab(self):

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from diffssr import Capture, DiffssrError
+from diffssr import Capture, DiffssrError, open_stream
 from diffssr.core.errors import redacted
 from diffssr.data.layout import flipped
 from diffssr.live import cameras, gstreamer
@@ -33,6 +33,13 @@ def test_usb_is_opened_in_the_systems_own_way(monkeypatch, platform, opened, rem
 def test_a_missing_device_is_named_before_opencv_tries_it(cli, monkeypatch):
     monkeypatch.setattr(cv2, "VideoCapture", lambda *_: pytest.fail("OpenCV was asked"))
     cli("stream", "/dev/video999").refused("no such device")
+
+
+@pytest.mark.parametrize(("fourcc", "shape"), [("GREY", (32, 32)), ("YUYV", (32, 32, 3))])
+def test_a_grey_camera_stays_one_channel(usb, fourcc, shape):
+    usb.fourcc = fourcc
+    with open_stream("usb", model="bicubic-x2") as stream:
+        assert next(iter(stream)).pair.views[0].shape == shape
 
 
 def test_flips_are_nvvidconvs():
