@@ -248,7 +248,7 @@ class _Batch:
             return
         result.skipped += 1
         if timed:
-            self._writer.describe(timed.pair.size, runner.scale)
+            self._writer.describe(timed.pair.size, runner)
 
     def _read(self, take: Take) -> TimedPair:
         timed = self._recording.read(take)
@@ -277,13 +277,13 @@ class _PairWriter:
         else:
             kept = [None if view.alpha is None else alphas[eye] for eye, view in enumerate(timed.views)]
             results = list(map(Picture, views, kept, greys))
-        self.describe(timed.pair.size, runner.scale)
+        self.describe(timed.pair.size, runner)
         images.write_pictures(dict(zip(targets, results, strict=True)), notes=notes)
 
-    def describe(self, raw: Size, scale: int) -> None:
+    def describe(self, raw: Size, runner: FramedRunner) -> None:
         plan = self._rig.plan(raw)
-        size = Size(plan.size.width * scale, plan.size.height * scale)
-        self._info.describe(plan.projections(size), size, plan.rotations)
+        size = Size(plan.size.width * runner.scale, plan.size.height * runner.scale)
+        self._info.describe(plan.projections(size), size, plan.rotations, runner.model)
 
     def _alphas(self, views: list[Picture], size: Size) -> list[Pixels]:
         """Both views', rectified and framed like their pictures, or none."""

@@ -51,6 +51,10 @@ class VideoWriter:
             codec.sample_aspect_ratio = timing.pixel_aspect
         self._audio = AudioCopy(open_container(audio), audio, self._container, timing.start) if audio else None
 
+    def comment(self, text: str) -> None:
+        """Tag the file, before its first frame."""
+        self._container.metadata["comment"] = text
+
     def write(self, image: Pixels, time: float) -> None:
         self.encode(self.convert(image), time)
 

@@ -93,7 +93,14 @@ class Output:
     def _sink(self, stream: Stream) -> AbstractContextManager[Sink]:
         if not self.output:
             return nullcontext(Sink(lambda _: None))
-        return open_sink(self.output, stream.source, raw=stream.model is None, qp=self.qp, keep_topics=self.keep_topics)
+        return open_sink(
+            self.output,
+            stream.source,
+            raw=stream.model is None,
+            model=stream.model,
+            qp=self.qp,
+            keep_topics=self.keep_topics,
+        )
 
     def _send(self, stream: Stream, sink: Sink) -> None:
         folder = sink.camera_info if self.camera_info is None else Path(self.camera_info)
@@ -106,7 +113,7 @@ class Output:
                     raise DiffssrError(NO_GEOMETRY)
                 _once_written(sink.write(frame), finished)
                 if info:
-                    info.describe(frame.projections, frame.pair.size, frame.rotations)
+                    info.describe(frame.projections, frame.pair.size, frame.rotations, stream.model)
                 if stream.source.live and i % 10 == 0 and not bar.disable:
                     bar.set_postfix_str(stream.status().line(), refresh=False)
 

@@ -53,7 +53,13 @@ def is_pipeline_sink(output: PathLike) -> bool:
 
 
 def open_sink(
-    output: PathLike, source: Source, *, raw: bool = False, qp: int | None = None, keep_topics: bool | None = None
+    output: PathLike,
+    source: Source,
+    *,
+    raw: bool = False,
+    model: str | None = None,
+    qp: int | None = None,
+    keep_topics: bool | None = None,
 ) -> AbstractContextManager[Sink]:
     """A pipeline, a bag or a video if the name has a suffix, or else a folder of images.
 
@@ -73,7 +79,7 @@ def open_sink(
         return _bag(path, source, raw=raw, keep_topics=keep_topics)
     if is_video:
         _check_video(path, raw, qp)
-        return _video(path, source, DEFAULT_QP if qp is None else qp)
+        return _video(path, source, DEFAULT_QP if qp is None else qp, model)
     refuse_inside(path, *source.files)
     with _written(path):
         if path.exists() and not path.is_dir():
@@ -134,7 +140,7 @@ def _claimed(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _video(path: Path, source: Source, qp: int) -> Iterator[Sink]:
+def _video(path: Path, source: Source, qp: int, model: str | None) -> Iterator[Sink]:
     """From a file, whole or not at all. From a camera, playable at every moment."""
     if source.live:
         log.info("Encoding H.264 in software. For a hardware encoder, which an Orin Nano lacks, give a pipeline.")
@@ -142,6 +148,8 @@ def _video(path: Path, source: Source, qp: int) -> Iterator[Sink]:
         path = target if source.live else path
         with _written(path):
             writer = VideoWriter(target, source.timing, live=source.live, audio=source.audio, qp=qp)
+        if model:
+            writer.comment(f"Upscaled by diffssr with {Path(model).name}")
         opened.callback(_written(path)(writer.close))
         start = 0 if source.audio else None  # the stamp at which the video's clock is 0
         last = None

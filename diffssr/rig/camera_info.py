@@ -42,13 +42,17 @@ class InfoFolder:
         self._warned = False
 
     def describe(
-        self, projections: tuple[Matrix, Matrix] | None, size: Size, rotations: tuple[Matrix, Matrix] | None
+        self,
+        projections: tuple[Matrix, Matrix] | None,
+        size: Size,
+        rotations: tuple[Matrix, Matrix] | None,
+        model: str | None,
     ) -> None:
         """Call it for each output pair. Without `projections` nothing is written."""
         if self._first is None:
             self._first = size, projections
             if projections:
-                write_camera_info(self._folder, projections, size, rotations)
+                write_camera_info(self._folder, projections, size, rotations, model)
             elif (self._folder / FILES[0]).exists():
                 log.warning("The camera_info in %s is from an earlier run, and does not describe this.", self._folder)
             return
@@ -63,7 +67,11 @@ class InfoFolder:
 
 
 def write_camera_info(
-    folder: Path, projections: tuple[Matrix, Matrix], size: Size, rotations: tuple[Matrix, Matrix] | None = None
+    folder: Path,
+    projections: tuple[Matrix, Matrix],
+    size: Size,
+    rotations: tuple[Matrix, Matrix] | None = None,
+    model: str | None = None,
 ) -> None:
     """`FILES`, for views that are already rectified. The rotations stand apart, or ROS would apply them again."""
     for eye, projection in zip(("left", "right"), projections, strict=True):
@@ -77,7 +85,7 @@ def write_camera_info(
             "rectification_matrix": _block(np.eye(3)),
             "projection_matrix": _block(projection),
         }
-        _write(folder / f"{eye}.yaml", fields)
+        _write(folder / f"{eye}.yaml", fields | ({"upscaled_by": Path(model).name} if model else {}))
     if rotations is not None:
         fields = {"left": _block(rotations[0]), "right": _block(rotations[1])}
         _write(folder / FILES[2], fields, "# For each eye, X_rectified = R X_camera\n")

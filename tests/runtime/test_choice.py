@@ -2,10 +2,12 @@ import itertools
 import re
 import time
 
+import av
 import pytest
 
 from diffssr import DiffssrError, open_stream
 from diffssr.core.pair import Size
+from diffssr.data.images import read_notes
 from diffssr.engines import system
 from diffssr.graphs.estimate import LIVE_BOARD, estimate_ms
 from diffssr.rig.rig import Rig
@@ -15,8 +17,9 @@ from diffssr.runtime.framed import FramedRunner
 from diffssr.runtime.load import Running
 from diffssr.runtime.models import resolve
 from diffssr.runtime.opened import Form
+from tests.support import rigs
 from tests.support.fake_gpu import FakeGpu
-from tests.support.making import noise_pair
+from tests.support.making import noise_pair, write_pairs
 
 
 @pytest.fixture
@@ -62,6 +65,20 @@ def test_a_camera_gets_the_best_model_that_holds_its_rate(timings, caplog, rate,
 def test_a_recording_gets_the_best_model_however_slow(timings):
     with open_stream([noise_pair(16, 8)]) as stream:
         assert stream.status().model == "cam-x2" and not timings[1]
+
+
+def test_the_terminal_the_json_and_the_files_name_the_model(cli, tmp_path):
+    rig = rigs.write(tmp_path, rigs.texts()["opencv"])
+    source = write_pairs(tmp_path / "in", 1, width=rigs.SIZE.width, height=rigs.SIZE.height)
+    common = source, "--rig", *rig, "--roi", "8,8,32,16", "-o"
+    assert cli("upscale", *common, tmp_path / "out", "--json").json["model"] == "cam-x2"
+    assert read_notes(next((tmp_path / "out/left").iterdir()))["diffssr model"] == "cam-x2"
+    assert "with cam-x2" in cli("stream", *common, tmp_path / "out.mp4").out
+    with av.open(tmp_path / "out.mp4") as video:
+        assert "cam-x2" in video.metadata["comment"]
+    for folder in ("out", "out.camera_info"):
+        files = [tmp_path / folder / f"{eye}.yaml" for eye in ("left", "right")]
+        assert "upscaled_by: cam-x2" in files[0].read_text() and Rig.of(files).plan("64x32").baseline
 
 
 def test_on_an_orin_no_engine_is_built_that_the_estimate_rules_out(timings, monkeypatch, caplog):
