@@ -77,6 +77,7 @@ class _Camera:
     rig: Rig
     plan: Plan
     footage: Footage | None
+    fits_footage: bool  # whether the footage has the camera's size, in whose pixels the region is given
 
     @property
     def graph_size(self) -> Size:
@@ -166,9 +167,10 @@ def _int8_method(int8: bool, method: Method | None, data: PathLike | None) -> Me
 
 
 def _camera(size: Size, given: Rig, roi: RoiLike | None, footage: Footage | None) -> _Camera:
-    """A rig or a region that does not fit `size` is refused here, before anything is exported."""
+    """A rig or a region that does not fit `size`, or blank footage, is refused here, before anything is exported."""
     rig = (footage.rig if footage else given).framed(roi, given.resize)
-    return _Camera(rig, rig.plan(size), footage)
+    plan = rig.plan(size)
+    return _Camera(rig, plan, footage, all(pair.size == size for pair in named_scenes(footage).values()))
 
 
 def _write_graphs(folder: Path, weights: Checkpoint, camera: _Camera, contents: _Contents) -> Selection | None:
@@ -216,9 +218,7 @@ def _examine(folder: Path, name: str, weights: Checkpoint, camera: _Camera) -> E
     if footage is None:
         return evidence
     log.info("Comparing with bicubic on %s at its own size.", footage.path)
-    # The region is in the pixels of the camera's size, which other footage may not have.
-    is_cameras = all(pair.size == camera.plan.raw for pair in named_scenes(footage).values())
-    rig = camera.rig if is_cameras else camera.rig.unframed()
+    rig = camera.rig if camera.fits_footage else camera.rig.unframed()
     with load_runner(folder, backend="onnxruntime", variant="fp16", rig=rig) as runner:
         window = Size(*map(min, camera.plan.size, WINDOW))
         native, crops = compare_runners({Path(weights.origin.model).name: runner}, footage, rig, window) or (None, {})

@@ -9,7 +9,7 @@ from diffssr import DiffssrError, Rectifier, load_runner, open_stream, upscale_f
 from diffssr.formats.bundle import MANIFEST, read_bundle, write_manifest
 from diffssr.rig.rig import Rig
 from diffssr.runtime.camera import camera_record
-from tests.support import making
+from tests.support import bags, making
 from tests.support.damage import with_value
 from tests.support.toys import toy_bundle
 from tests.support.warping import recorded, simulated_rig
@@ -68,3 +68,12 @@ def test_rectified_views_are_not_rectified_again_by_a_bundles_rig(tmp_path):
     with open_stream([rectified], model=bundle) as stream:
         (frame,) = stream
     assert np.array_equal(frame.pair.left[::2, ::2], rectified.left)
+
+
+@pytest.mark.parametrize(("has_info", "focal"), [(True, 100), (False, WIDE.left.projection[0, 0])])
+def test_a_bags_own_rig_comes_before_a_bundles(tmp_path, has_info, focal):
+    bundle = bundle_for(tmp_path / "b", Rig.of(WIDE).plan(WIDE.size), size=WIDE.size)
+    bags.write(tmp_path / "run.mcap", bags.Messages().camera([making.noise_pair(*WIDE.size)], info=has_info))
+    with open_stream(tmp_path / "run.mcap", model=bundle) as stream:
+        (frame,) = stream
+    assert frame.projections[0][0, 0] == pytest.approx(2 * focal)
