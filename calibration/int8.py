@@ -50,9 +50,9 @@ def to_int8(graph: Exported, proxy: Exported, footage: Footage, method: ranges.M
     if layers.keys() != probe_layers.keys():
         log.info("The network's layers depend on its size, so calibration runs at the full size, which is slower.")
         (probe, probe_spec), probe_layers = graph, layers
-    rectifier = footage.rectifier
+    rig = footage.rig
     scenes = [
-        list(samples(pair, probe_spec, rectifier, math.prod(probe_spec.size), unshrunk=rectifier.has_rig))
+        list(samples(pair, probe_spec, rig, math.prod(probe_spec.size), unshrunk=rig.has_cameras))
         for pair in islice(_share(footage, {1}), MAX_HELD_OUT)
     ]
     names = qdq.tensors_of(probe_layers.values())
@@ -73,7 +73,7 @@ def _feeds(footage: Footage, spec: GraphSpec) -> Iterator[dict[str, NDArray[Any]
 
     for pair in progress(islice(_share(footage, {2, 3, 4}), MAX_CALIBRATION), "calibrating", "pair"):
         # A camera's own frames are what the engine will be given.
-        found = samples(pair, spec, footage.rectifier, 2 * math.prod(spec.size), unshrunk=not footage.is_benchmark)
+        found = samples(pair, spec, footage.rig, 2 * math.prod(spec.size), unshrunk=not footage.is_benchmark)
         yield from (feed(sample.lr.stacked(), sample.inputs) for sample in found)
     for level in (0, 255):  # or a dim set would clip white
         yield feed(np.full((2, *spec.size[::-1], 3), level, np.uint8), spec.probe_inputs())

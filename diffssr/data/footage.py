@@ -44,7 +44,6 @@ class Footage:
         recording.check()
         self.rig = recording.rig
         self.alignment = recording.alignment  # None if the pairs have too little texture to tell
-        self.rectifier = self.rig  # TRANSITION
         self._stride = 1 if isinstance(recording, ImageRecording) else VIDEO_STRIDE
         self.count = recording.count if self._stride == 1 else None
 

@@ -17,7 +17,6 @@ from diffssr.rig.geometry import Matrix
 log = logging.getLogger(__name__)
 
 FILES = ("left.yaml", "right.yaml", "rotations.yaml")
-OTHER_SIZE = "The camera_info in %s is for the first pair, of %s, and not for those of %s. Run each size by itself."
 
 
 def message_fields(message: Any) -> dict[str, Any]:

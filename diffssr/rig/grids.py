@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -28,18 +28,11 @@ class Grids(NamedTuple):
     output_grid: Floats
 
 
-def raw_geometry(rig: Any, raw: Size) -> Any:  # TRANSITION
-    return getattr(rig, "rig", rig).plan(raw).warp
-
-
 def shrunk(geometry: Geometry, scale: int) -> Geometry:
     """For raw views that were shrunk by `scale`. Its rectified views are as much smaller, less any odd pixels."""
     size = Size(*(max(side // scale, 1) for side in geometry.size))
     whole = geometry.cropped(0, 0, size.width * scale, size.height * scale)
     return seen_through(whole.scaled(size), [scaling(1 / scale, 1 / scale)] * 2)
-
-
-shrunk_rig = shrunk  # TRANSITION
 
 
 def work_size(geometry: Geometry, raw: Size, slack: int = 0) -> Size:

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from diffssr.core.files import PathLike
 from diffssr.core.pair import Size, StereoPair
-from diffssr.rig.framing import RoiLike as RoiLike
-from diffssr.rig.framing import SizeLike as SizeLike
+from diffssr.rig.framing import RoiLike, SizeLike
 from diffssr.rig.geometry import Matrix
 from diffssr.rig.plan import Plan
 from diffssr.rig.rig import Rig
@@ -120,33 +119,6 @@ class Rectifier:
     def _last(self) -> Plan | None:
         """The rig's cache also knows of the pairs that went through a runner or a stream with this Rectifier."""
         return self.rig.cache[0] if self.rig.cache else None
-
-    # TRANSITION
-    @classmethod
-    def of(cls, rig: Any, *, baseline_mm: float | None = None) -> Rectifier:
-        return rig if isinstance(rig, Rectifier) and baseline_mm is None else cls(rig, baseline_mm=baseline_mm)
-
-    def framed(self, roi: RoiLike | None = None, resize: SizeLike | None = None) -> Rectifier:
-        return self if roi is None and resize is None else Rectifier(self.rig.framed(roi, resize))
-
-    def unframed(self) -> Rectifier:
-        return Rectifier(self.rig.unframed())
-
-    def plan(self, size: SizeLike) -> Plan:
-        return self.rig.plan(size)
-
-    def rig_for(self, size: SizeLike) -> Any:
-        return self.plan(size).geometry
-
-    def size_for(self, size: SizeLike) -> Size:
-        return self.plan(size).size
-
-    has_rig = has_cameras = property(lambda self: self.rig.has_cameras)
-    files = property(lambda self: list(self.rig.files))
-    roi = property(lambda self: self.rig.roi)
-    resize = property(lambda self: self.rig.resize)
-    rectify = __call__
-    # END
 
 
 RigFiles = PathLike | Sequence[PathLike] | Rectifier | Rig | None

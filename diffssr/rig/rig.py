@@ -140,18 +140,6 @@ class Rig:
                 raise RigError("there is no baseline between its cameras: calibrate them as a stereo pair")
         return geometry
 
-    # TRANSITION
-    has_rig = has_cameras
-    __call__ = rectify
-
-    def rig_for(self, size: SizeLike) -> Geometry | None:
-        return self.plan(size).geometry
-
-    def size_for(self, size: SizeLike) -> Size:
-        return self.plan(size).size
-
-    # END
-
 
 @contextmanager
 def _blaming(files: Sequence[Path]) -> Iterator[None]:

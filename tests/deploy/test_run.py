@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from diffssr import Rectifier, StereoPair, deploy_bundle, load_runner
+from diffssr import StereoPair, deploy_bundle, load_runner
 from diffssr.core.pair import Size
 from diffssr.data.footage import Footage
 from diffssr.deploy import assessment, cost
@@ -18,6 +18,7 @@ from diffssr.formats.bundle import read_bundle
 from diffssr.model import checkpoint
 from diffssr.model.compact import CompactConfig
 from diffssr.rig.grids import Patch
+from diffssr.rig.rig import Rig
 from diffssr.runtime.denoise import served_level
 from tests.support import making
 from tests.support.fake_gpu import FakeGpu
@@ -126,9 +127,7 @@ def test_a_bundle_for_a_rig_rectifies_in_its_graph_and_serves_without_one(hr, tm
     for seed in range(3):
         making.save_pair(tmp_path / "raw" / str(seed), recorded(making.drawn_pair(seed), rig, corner=(60, 40)))
     options = {"int8": True, "data": tmp_path / "raw", "unfused": False, "triton": tmp_path / "triton"}
-    result = deploy_bundle(
-        "rt-x2", size="96x64", output=tmp_path / "b", rig=(rectifier := Rectifier.of(rig)), **options
-    )
+    result = deploy_bundle("rt-x2", size="96x64", output=tmp_path / "b", rig=(rectifier := Rig.of(rig)), **options)
     assert all(spec.grids for spec in read_bundle(result.bundle).graphs.values())
     assert [check.status for check in result.checks if check.name.endswith(".onnx")] == ["passed"] * 2
     served = np.load(tmp_path / "triton/diffssr_onnxruntime/output_grid.npy")
@@ -140,7 +139,7 @@ def test_a_bundle_for_a_rig_rectifies_in_its_graph_and_serves_without_one(hr, tm
 
 
 def test_a_region_sets_the_graphs_size(tmp_path, quick):
-    rectifier, roi = Rectifier.of(simulated_rig("wide", (752, 480))), "300,200,40,24"
+    rectifier, roi = Rig.of(simulated_rig("wide", (752, 480))), "300,200,40,24"
     making.save_pair(tmp_path / "raw", making.drawn_pair(0, 752, 480))
     options = {"rig": rectifier, "roi": roi}
     result = deploy_bundle(size="752x480", output=tmp_path / "b", unfused=False, data=tmp_path / "raw", **options)

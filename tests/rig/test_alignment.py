@@ -17,7 +17,9 @@ def swapped(pair):
 
 def test_a_raw_pair_needs_its_rig_and_its_eyes_in_order():
     raw = rigs.plane_pair(np.array([0, 0, 1.5]), np.array([0, 0, 1]))
-    assert (found := judge(raw, RIG.framed("0,0,8,8"))).state == "ok" and found.row_error < 0.3 and not found.warning
+    assert (
+        (found := judge(raw, RIG.rig.framed("0,0,8,8"))).state == "ok" and found.row_error < 0.3 and not found.warning
+    )
     assert (found := judge(raw)).state == "rows apart" and "give --rig" in found.warning
     assert judge(swapped(raw), RIG).state == "swapped"
 

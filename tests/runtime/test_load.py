@@ -7,7 +7,7 @@ import onnx
 import pytest
 import torch
 
-from diffssr import CheckError, DiffssrError, Rectifier, load_runner
+from diffssr import CheckError, DiffssrError, load_runner
 from diffssr.core.files import cache_folder
 from diffssr.core.pair import Size
 from diffssr.engines import builder
@@ -16,6 +16,7 @@ from diffssr.formats.graph import read_graph_spec
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model import checkpoint
 from diffssr.model.compact import CompactConfig, Residual
+from diffssr.rig.rig import Rig
 from diffssr.runtime import cached
 from diffssr.runtime.models import resolve
 from diffssr.runtime.opened import Form
@@ -51,7 +52,7 @@ def test_with_no_gpu_a_shipped_name_runs_at_each_size_and_torch_is_not_imported(
 def test_a_shipped_name_gets_the_same_checked_engines_for_any_rig(gpu, hr):
     for lens in ("wide", "fisheye"):
         rig = simulated_rig(lens, (45, 27))
-        raw, rectifier = recorded(hr, rig, corner=(300, 200)), Rectifier.of(rig)
+        raw, rectifier = recorded(hr, rig, corner=(300, 200)), Rig.of(rig)
         with load_runner("rt-x2", size="45x27", rig=rectifier) as runner:
             assert runner.backend == "tensorrt-fp16" and len(gpu.builds) == 2
             assert pair_psnr(runner(raw), load_runner("rt-x2", rig=rectifier, backend="pytorch")(raw)) > 55
@@ -88,15 +89,15 @@ def test_a_cached_export_is_not_used_for_other_code_or_by_another_exporter(monke
 def test_any_network_is_exported_once_and_rectified_inside_its_engine_with_no_size(gpu, hr):
     module, rig = torch.nn.Upsample(scale_factor=2, mode="bilinear"), simulated_rig("wide", (40, 24))
     raw = recorded(hr, rig, corner=(300, 200)).greyed()
-    with load_runner(module, rig=Rectifier.of(rig)) as runner:
+    with load_runner(module, rig=Rig.of(rig)) as runner:
         result = runner(raw)
         assert runner.backend == "tensorrt-fp16" and runner.spec.grids and runner.spec.grey
-    assert pair_psnr(result, load_runner(module, rig=Rectifier.of(rig), backend="pytorch")(raw)) > 48
+    assert pair_psnr(result, load_runner(module, rig=Rig.of(rig), backend="pytorch")(raw)) > 48
     assert cached_graphs() == ["fp16.onnx"] and len(gpu.builds) == 1
 
 
 def test_a_bundle_with_no_grids_is_rectified_inside_its_engine_too(gpu, tmp_path):
-    bundle, rig = toy_bundle(tmp_path / "b", ["fp16"]), Rectifier.of(simulated_rig("mild", (16, 8)))
+    bundle, rig = toy_bundle(tmp_path / "b", ["fp16"]), Rig.of(simulated_rig("mild", (16, 8)))
     pair = making.drawn_pair(0, 16, 8)
     with load_runner(bundle, rig=rig) as runner:
         assert pair_psnr(runner(pair), load_runner(bundle, rig=rig, backend="onnxruntime")(pair)) > 45
@@ -115,8 +116,8 @@ def test_opencv_rectifies_when_every_engine_with_grids_is_wrong(gpu, hr, tmp_pat
     if stored:
         write_graph(model := tmp_path / "rt.onnx", *resolve("rt-x2").graph(Form(Size(32, 16), grids=True)))
     raw = recorded(hr, rig, corner=(300, 200))
-    with load_runner(model, rig=Rectifier.of(rig)) as runner:
-        assert pair_psnr(runner(raw), load_runner("rt-x2", rig=Rectifier.of(rig), backend="pytorch")(raw)) > 40
+    with load_runner(model, rig=Rig.of(rig)) as runner:
+        assert pair_psnr(runner(raw), load_runner("rt-x2", rig=Rig.of(rig), backend="pytorch")(raw)) > 40
         assert runner.backend == "tensorrt-fp16" and not runner.spec.grids and "with OpenCV" in caplog.text
 
 
