@@ -13,10 +13,13 @@ from concurrent import futures
 from contextlib import suppress
 from fractions import Fraction
 
+import av
 import numpy as np
+from av.video.reformatter import ColorRange
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Pixels
+from diffssr.data.video_tags import BT601, BT709, SD_HEIGHT
 from diffssr.live.frame import SECOND
 from diffssr.live.gstreamer import Launch
 
@@ -25,6 +28,7 @@ READER = (
     "fdsrc blocksize=1048576 ! matroskademux ! rawvideoparse use-sink-caps=true ! "
     "queue max-size-buffers=0 max-size-bytes=0 max-size-time=200000000 ! videoconvert"
 )
+I420_CAPS = r"\s*video/x-raw,\s*format\s*=\s*(\(string\))?I420\s*!"
 BLOCK_BYTES = 14 * 10**6
 PIPE_BYTES = 2**20  # the most that Linux grants by default. With the usual 64 kB, a picture takes 150 reads
 INTERRUPTED_SECONDS = 2  # that a picture may still take after Ctrl-C
@@ -41,6 +45,7 @@ class Feed:
     def __init__(self, pipeline: str, rate: Fraction, timeout: float) -> None:
         self._name, self._rate, self._timeout = pipeline, rate, timeout
         rest = re.sub(r"^\s*appsrc[^!]*!", "", pipeline)
+        self._wants_i420 = bool(re.match(I420_CAPS, rest))
         self._launch = Launch(f"{READER} ! {rest}", "--quiet", stdin=subprocess.PIPE, pipesize=PIPE_BYTES)
         # A write to a pipe cannot time out, so a thread does it.
         self._thread = futures.ThreadPoolExecutor(1)
@@ -58,15 +63,18 @@ class Feed:
         return self
 
     def write(self, image: Pixels, ns: int) -> None:
+        fourcc, pixels = _packed(image, i420=self._wants_i420)
         header = b""
         if not self._shape:
-            self._shape, self._start, header = image.shape, ns, _tracks(image, self._rate)
+            self._shape = image.shape
+            self._start = ns
+            header = _tracks(image, fourcc, self._rate)
         if image.shape[2:] != self._shape[2:]:
             raise DiffssrError("The frames change between grey and colour, which one pipeline cannot take.")
         if image.shape != self._shape:
             raise DiffssrError("The frames change size, which one pipeline cannot take. Give --resize.")
         self._last = max(ns - self._start, self._last + 1)
-        self._pending = self._thread.submit(self._push, header, *_cluster(image, self._last))
+        self._pending = self._thread.submit(self._push, header, *_cluster(pixels, self._last))
         self._await(self._timeout)
 
     def _push(self, *parts: bytes | memoryview) -> None:
@@ -127,18 +135,30 @@ def _preamble() -> bytes:
     return header + _head(SEGMENT, UNKNOWN_LENGTH) + info + _element(VOID, bytes(2 * PIPE_BYTES))
 
 
-def _tracks(image: Pixels, rate: Fraction) -> bytes:
-    fourcc = b"Y800" if image.ndim == 2 else b"RGB\x18"
+def _packed(image: Pixels, *, i420: bool) -> tuple[bytes, Pixels]:
+    """A picture's FourCC, and its rows as GStreamer lays them out, each a multiple of four bytes."""
+    height, width = image.shape[:2]
+    image = np.ascontiguousarray(image)
+    # I420 is half the bytes to send, and FFmpeg converts faster than videoconvert. Other sizes would need padding.
+    if i420 and image.ndim == 3 and not (width % 8 or height % 2):
+        frame = av.VideoFrame.from_numpy_buffer(image, "rgb24")
+        frame.colorspace = BT709 if height > SD_HEIGHT else BT601  # as GStreamer takes an untagged picture
+        planes = frame.reformat(format="yuv420p", dst_color_range=ColorRange.MPEG)
+        return b"I420", np.asarray(planes.to_ndarray(), np.uint8)
+    rows = image.reshape(height, -1)
+    if padding := -rows.shape[1] % 4:
+        rows = np.pad(rows, ((0, 0), (0, padding)))
+    return b"Y800" if image.ndim == 2 else b"RGB\x18", rows
+
+
+def _tracks(image: Pixels, fourcc: bytes, rate: Fraction) -> bytes:
     video = _element(WIDTH, image.shape[1]) + _element(HEIGHT, len(image)) + _element(FOURCC, fourcc)
     fields = {NUMBER: 1, UID: 1, TYPE: 1, DEFAULT_DURATION: round(SECOND / rate)}
     track = b"".join(map(_element, fields, fields.values())) + _element(CODEC, b"V_UNCOMPRESSED")
     return _element(TRACKS, _element(TRACK, track + _element(VIDEO, video)))
 
 
-def _cluster(image: Pixels, ns: int) -> list[bytes | memoryview]:
-    rows = np.ascontiguousarray(image).reshape(len(image), -1)
-    if padding := -rows.shape[1] % 4:  # as GStreamer lays rows out
-        rows = np.pad(rows, ((0, 0), (0, padding)))
+def _cluster(rows: Pixels, ns: int) -> list[bytes | memoryview]:
     data = rows.reshape(-1).data
     parts: list[bytes | memoryview] = [_element(TIMESTAMP, ns)]
     for at in range(0, len(data), BLOCK_BYTES):

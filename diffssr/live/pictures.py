@@ -12,7 +12,7 @@ from diffssr.rig.plan import Plan, Warp, resized
 from diffssr.runtime.framed import Order
 
 DISPARITY_WIDTH = 480  # enough to judge a rig by, at a cost that does not grow
-ENCODINGS = {".jpg": (cv2.IMWRITE_JPEG_QUALITY, 90), ".png": ()}
+ENCODINGS = {".jpg": (cv2.IMWRITE_JPEG_QUALITY, 85), ".png": ()}
 # Applied to the raw views, this undoes the mean blur of a bilinear remap after a x2 enlargement.
 SHARPENING = np.array([-0.025, 1.05, -0.025], np.float32)
 

@@ -16,7 +16,7 @@ from diffssr.formats.artifacts import Model
 from diffssr.live.opening import may_have_a_rig, open_source, takes_a_size
 from diffssr.live.output import warn_of_idle_timeout
 from diffssr.live.preview import Preview
-from diffssr.live.recordings import OwnFrames
+from diffssr.live.recordings import OwnFrames, RecordingSource
 from diffssr.live.sources import Source
 from diffssr.live.stream import Stream
 from diffssr.live.upscaler import GivenUpscaler, ModelChoice, NamedUpscaler, as_runner
@@ -114,7 +114,9 @@ def open_stream(
 
         first = stream.connect()
         if upscaler:
-            settled = fitted(Rig.of(upscaler.rig(_rig_of(frames, asked)), baseline_mm=baseline_mm), first.pair)
+            settled = Rig.of(upscaler.rig(_rig_of(frames, asked)), baseline_mm=baseline_mm)
+            if not isinstance(frames, RecordingSource):  # whose reader has done this
+                settled = fitted(settled, first.pair)
             stream.run(first, settled, partial(upscaler.open, frames, settled, first.pair))
         else:
             stream.run(first, asked, None)

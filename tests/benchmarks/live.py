@@ -16,10 +16,10 @@ import cv2
 import numpy as np
 
 from diffssr.data.samples import sample_pair
+from tests.benchmarks import ros
 
 RELEASE = "df0ff10"
 ROOT = Path(__file__).parents[2]
-ROS_PYTHON = ROOT / ".venv-ros/bin/python"
 PATHS = (
     "loop",
     "grey",
@@ -45,12 +45,10 @@ def footage():
 
 
 def measure(tree, path, folder):
-    # The node must not reach a robot that is on this network.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("ROS_", "RMW_"))}
-    environment |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_DOMAIN_ID": "101", "ROS_LOG_DIR": str(folder)}
-    environment |= {"PYTHONPATH": str(tree), "DIFFSSR_CACHE": str(folder / f"cache-{tree.name}")}
-    python = ROS_PYTHON if path == "ros" else sys.executable
-    command = [python, Path(__file__).with_name("live_paths.py"), path, folder / "footage.npy"]
+    if path == "ros":
+        return {"CPU ms": ros.measure(tree, 3, str(folder))[0]}
+    environment = os.environ | {"PYTHONPATH": str(tree), "DIFFSSR_CACHE": str(folder / f"cache-{tree.name}")}
+    command = [sys.executable, Path(__file__).with_name("live_paths.py"), path, folder / "footage.npy"]
     printed = subprocess.check_output(command, env=environment, cwd=tempfile.mkdtemp(dir=folder))
     return json.loads(printed.splitlines()[-1])
 
@@ -63,7 +61,7 @@ def main(paths):
         np.save(folder / "footage.npy", footage())
         print(f"| Path | Figure | {RELEASE} | Now | Ratio |\n|---|---|---|---|---|")
         for path in paths:
-            if path == "ros" and not ROS_PYTHON.exists():
+            if path == "ros" and not ros.PYTHON.exists():
                 print("| ros | Not measured: run .ci/ros first | | | |")
                 continue
             before, now = (measure(tree, path, folder) for tree in (folder / RELEASE, ROOT))

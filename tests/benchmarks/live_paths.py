@@ -12,7 +12,6 @@ import sys
 import time
 import timeit
 import urllib.request
-from contextlib import closing
 from functools import cache, partial
 
 import cv2
@@ -30,7 +29,7 @@ RIG = diffssr.Rectifier.from_matrices(K, D, K, D, TURN, np.array([-0.05, 0, 0]))
 MODEL = {"model": "cam-x2", "backend": "onnxruntime", "rig": RIG}
 # Each as its tree's manual gives it, with no network behind it.
 RELEASE_X264 = "x264enc tune=zerolatency ! rtph264pay ! fakesink"
-X264 = "x264enc tune=zerolatency speed-preset=ultrafast bitrate=20000 ! rtph264pay ! fakesink"
+X264 = "video/x-raw,format=I420 ! x264enc tune=zerolatency speed-preset=ultrafast bitrate=20000 ! rtph264pay ! fakesink"
 
 
 @cache
@@ -100,24 +99,6 @@ def without_grids():
     return streamed(pairs=40, model=network)
 
 
-def published():
-    from diffssr.live.ros_node import run_node
-    from diffssr.ros.node import RosNode
-
-    free_the_engine()
-    with closing(RosNode()) as node:
-        sent, publish = [], node.publish
-
-        def timed(topic, message):
-            publish(topic, message)
-            if topic.endswith("right/camera_info"):  # a pair's last message
-                sent.append(time.thread_time())
-
-        node.publish = timed
-        run_node(node, Camera(60), capture=diffssr.Capture(), **MODEL)
-    return {"CPU ms on the loop's thread": 1e3 * np.diff(sent[WARM_UP:]).mean()}
-
-
 def previewed():
     free_the_engine()
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -167,7 +148,6 @@ PATHS = {
     "loop": streamed,
     "grey": partial(streamed, grey=True),
     "no-grids": without_grids,
-    "ros": published,
     "png": partial(streamed, "out", 12),
     "grey-png": partial(streamed, "out", 12, grey=True),
     "mp4": partial(streamed, "out.mp4", 30),

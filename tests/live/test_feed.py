@@ -109,3 +109,13 @@ def test_whatever_file_gstreamer_opens_is_guarded(tmp_path, monkeypatch, sink):
     assert [file.resolve() for file in gstreamer.files(pipeline)] == [opened]
     with pytest.raises(DiffssrError, match="also an input"):
         open_sink(pipeline, SimpleNamespace(files=[opened]))
+
+
+@pytest.mark.parametrize("size", [(8, 16), (600, 16)])
+def test_a_pipeline_that_asks_for_i420_gets_the_right_colours(tmp_path, size):
+    image = np.full((*size, 3), (30, 200, 90), np.uint8)
+    caps = "video/x-raw,format=I420"
+    for name, start in (("ours", caps), ("gstreamers", f"queue ! {caps}")):
+        fed(f"{start} ! filesink location={tmp_path}/{name}", [image], [0])
+    ours, gstreamers = (np.fromfile(tmp_path / name, np.uint8).astype(int) for name in ("ours", "gstreamers"))
+    assert np.abs(ours - gstreamers).max() <= 2
