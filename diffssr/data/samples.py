@@ -77,11 +77,7 @@ def all_flat(footage: Footage) -> DiffssrError:
     return DiffssrError(f"Every pair of {footage.path} has a blank view. Give footage of a scene with detail.")
 
 
-def checked_scenes(footage: Footage | None) -> list[StereoPair]:
-    return list(named_scenes(footage).values())
-
-
-def named_scenes(footage: Footage | None) -> dict[str, StereoPair]:
+def checked_scenes(footage: Footage | None) -> dict[str, StereoPair]:
     """The scenes that a check uses, by name: some of the footage, as recorded, or else the sample pair.
 
     Flat frames are left out. Bicubic gets them exactly right, so one of them would outweigh all other scores.

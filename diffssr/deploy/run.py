@@ -19,7 +19,7 @@ from diffssr.core.files import PathLike, atomic_folder
 from diffssr.core.pair import Size, StereoPair
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
-from diffssr.data.samples import named_scenes
+from diffssr.data.samples import checked_scenes
 from diffssr.deploy.assessment import Assessment, assess
 from diffssr.deploy.cost import Cost, inspect_graph, live_advice
 from diffssr.deploy.evidence import Evidence
@@ -170,7 +170,7 @@ def _camera(size: Size, given: Rig, roi: RoiLike | None, footage: Footage | None
     """A rig or a region that does not fit `size`, or blank footage, is refused here, before anything is exported."""
     rig = (footage.rig if footage else given).framed(roi, given.resize)
     plan = rig.plan(size)
-    return _Camera(rig, plan, footage, all(pair.size == size for pair in named_scenes(footage).values()))
+    return _Camera(rig, plan, footage, all(pair.size == size for pair in checked_scenes(footage).values()))
 
 
 def _write_graphs(folder: Path, weights: Checkpoint, camera: _Camera, contents: _Contents) -> Selection | None:

@@ -12,7 +12,7 @@ from diffssr.core.files import PathLike
 from diffssr.core.pair import to_float
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
-from diffssr.data.samples import Sample, named_scenes, samples
+from diffssr.data.samples import Sample, checked_scenes, samples
 from diffssr.engines import cache, library
 from diffssr.engines.check import check_engine
 from diffssr.engines.runner import read_engine
@@ -138,7 +138,7 @@ def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None)
 
     return [
         [answered(sample, name) for sample in samples(pair, spec, rig, unshrunk=rig.has_cameras)]
-        for name, pair in named_scenes(footage).items()
+        for name, pair in checked_scenes(footage).items()
     ]
 
 

@@ -22,6 +22,7 @@ CELL = Size(4 * CROP.width, 4 * CROP.height)
 POINTS, SHARE = 0.5, 0.1
 LEGEND = (
     "Consistent disparities are those on which both views agree: more is better. "
+    "Judge by bicubic's, since any enlargement can lose a few points. "
     "Row error is that of features tracked between the views, and flicker is measured where the scene is still: "
     "less is better. A dash means that the footage has nothing to measure."
 )

@@ -117,7 +117,7 @@ def test_layers_are_chosen_by_each_limit_that_verify_has(error, noise, shifted, 
 
 def test_calibration_never_sees_the_pairs_that_verify_uses(drawn):
     footage = Footage(drawn)
-    checked = {pair.left.tobytes() for pair in checked_scenes(footage)}
+    checked = {pair.left.tobytes() for pair in checked_scenes(footage).values()}
     assert len(checked) == 2 and not checked & {pair.left.tobytes() for pair in _share(footage, {1, 2, 3, 4})}
 
 
