@@ -111,14 +111,14 @@ class Diagnostics:
                 values[f"{eye}_rotation"] = " ".join(f"{value:.9f}" for value in rotation.ravel())
         return self._entry("rig", LEVELS.get(state, WARN), text or state, status.source, values)
 
-    def _entry(self, name: str, level: int, text: str, hardware: str, values: dict[str, Any]) -> Any:
+    def _entry(self, name: str, level: int, text: str, hardware: str | None, values: dict[str, Any]) -> Any:
         shown = {key: f"{v:.6g}" if isinstance(v, float) else str(v) for key, v in values.items() if v is not None}
         return build(
             "diagnostic_msgs/msg/DiagnosticStatus",
             level=level,
             name=f"{self._node.name.lstrip('/')}: {name}",
             message=text,
-            hardware_id=hardware,
+            hardware_id=hardware or "",
             values=[build("diagnostic_msgs/msg/KeyValue", key=key, value=value) for key, value in shown.items()],
         )
 

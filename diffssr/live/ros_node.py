@@ -14,11 +14,12 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike
 from diffssr.data.capture import Capture
 from diffssr.live.frame import SECOND, Frame, clock_ns
+from diffssr.live.output import warn_of_idle_timeout
 from diffssr.live.ros_bags import origin_of
 from diffssr.live.ros_diagnostics import Diagnostics
 from diffssr.live.ros_parameters import Steering
 from diffssr.live.ros_topics import IMAGES, TopicSource
-from diffssr.live.run import open_stream, warn_of_idle_timeout
+from diffssr.live.run import open_stream
 from diffssr.live.sources import Source
 from diffssr.live.status import Summary
 from diffssr.live.stream import Stream

@@ -13,8 +13,8 @@ from diffssr.live.frame import Arrival, Shot
 from diffssr.live.sources import Source
 from diffssr.rig.rig import Rig
 from diffssr.ros import messages
-from diffssr.ros.camera import Received, StereoCamera, TopicPair
-from diffssr.ros.node import RosNode
+from diffssr.ros.camera import WITHOUT_RIG, Received, StereoCamera, TopicPair
+from diffssr.ros.node import Delivery, RosNode
 from diffssr.ros.serialising import COMPRESSED, IMAGE, INFO, deserialise
 from diffssr.ros.topics import EYES, info_topic, info_topics, no_info
 
@@ -114,22 +114,24 @@ class TopicSource(Source):
             self._said[warning] = now
             log.warning("%s", warning)
 
-    def _on_own_info(self, data: bytes, kind: str, topic: str) -> None:
-        self._own_info = deserialise(data, kind, topic)
+    def _on_own_info(self, delivery: Delivery) -> None:
+        self._own_info = deserialise(delivery.data, delivery.kind, delivery.topic)
 
-    def _on_info(self, eye: int, data: bytes, kind: str, topic: str) -> None:
+    def _on_info(self, eye: int, delivery: Delivery) -> None:
+        data, kind, topic, _ = delivery
         if kind != INFO:
             raise DiffssrError(f"{topic} is not a CameraInfo topic. Check the remapping.")
         self.camera.describe(eye, deserialise(data, kind, topic))
         if self._held and not self.camera.awaits_info(self._held[0]):
             self._release()
 
-    def _on_image(self, eye: int, data: bytes, kind: str, topic: str) -> None:
+    def _on_image(self, eye: int, delivery: Delivery) -> None:
+        data, kind, topic, arrived = delivery
         if kind == INFO:
             raise DiffssrError(f"{topic} is not an image topic. Check --topics and the remapping.")
         self._heard[eye] = time.monotonic()
         try:
-            received = Received(deserialise(data, kind, topic), time.time_ns())
+            received = Received(deserialise(data, kind, topic), arrived)
         except DiffssrError as error:  # one damaged message must not stop a robot
             self._complain(str(error))
             return
@@ -174,8 +176,9 @@ class TopicSource(Source):
         if self._settled is None:
             self.rig, self.frame_id, self._settled = rig, pair.frame_ids[0], shape
             if not rig.has_cameras:
-                self.rig_problem = self.camera.problem or no_info(self.topics, self._node.published(INFO))
-                log.warning("%s The views are taken as rectified. If they are not, give --rig.", self.rig_problem)
+                unmatched = [] if self._info_topics else self._node.published(INFO)
+                self.rig_problem = self.camera.problem or no_info(self.topics, unmatched)
+                log.warning("%s %s", self.rig_problem, WITHOUT_RIG)
         elif shape != self._settled:
             self.outdated = True
             self.channel.end()

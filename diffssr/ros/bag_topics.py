@@ -133,8 +133,11 @@ class BagTopics:
 
     def infos(self, names: tuple[str, ...], eye: int) -> Iterator[tuple[Any, int]]:
         """One eye's CameraInfo, with its times of recording."""
+        if not names:
+            return
         offset = self._offset(names, eye)
-        for info, time in self.messages(names[eye]) if names else ():
+        # The count spares a file with no index a search to its end for more.
+        for info, time in islice(self.messages(names[eye]), self._recording.counts[names[eye]]):
             lacks_projection = offset is not None and not (info.p.any() or info.d.any())
             yield camera_info.with_offset(info, offset or 0) if lacks_projection else info, time
 

@@ -18,7 +18,7 @@ from diffssr.core.pairing import Pairer
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
 from diffssr.ros.bag_topics import BagTopics
-from diffssr.ros.camera import Reading, Received, StereoCamera, TopicPair
+from diffssr.ros.camera import WITHOUT_RIG, Reading, Received, StereoCamera, TopicPair
 from diffssr.ros.messages import stamp
 from diffssr.ros.parts import is_bag as is_bag
 from diffssr.ros.recording import BagRecording
@@ -82,7 +82,7 @@ class StereoBag:
     def _first_rig(self, first: TopicPair) -> Rig:
         rig = self._camera.rig(first)
         if not rig.has_cameras and (problem := self._camera.problem or self._contents.unmatched(self.topics)):
-            log.warning("%s The views are taken as rectified. If they are not, give --rig.", problem)
+            log.warning("%s %s", problem, WITHOUT_RIG)
         return rig if rig.has_cameras else Rig.of(rig, baseline_mm=self._reading.baseline_mm)
 
     def _timing(self) -> tuple[Fraction | None, bool, int]:

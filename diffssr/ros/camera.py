@@ -16,6 +16,8 @@ from diffssr.ros import camera_info, pictures
 from diffssr.ros.messages import FRAME, stamp
 from diffssr.ros.topics import is_own_output, is_rectified
 
+WITHOUT_RIG = "Unless a bundle brings a rig, the views are taken as rectified. If they are not, give --rig."
+
 
 @dataclass(frozen=True)
 class Reading:

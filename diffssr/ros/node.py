@@ -10,20 +10,28 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from diffssr.core.errors import DiffssrError
 from diffssr.ros.serialising import COMPRESSED, IMAGE, INFO
 from diffssr.ros.topics import NODE
 
 DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
-MODULES = ("duration", "executors", "parameter", "qos", "signals")
+MODULES = ("duration", "executors", "parameter", "qos", "signals", "subscription")
 DEPTH = 3  # messages that a topic holds: enough to keep the eyes in step, and too few to fall behind
 TICK, FAREWELL = 0.25, 1.0  # seconds
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS")
 SHARED_MEMORY, ROOM = Path("/dev/shm"), 128 * 2**20  # four times what our profile takes
 
-Listener = Callable[[bytes, str, str], None]  # of a message, its type and its topic
+
+class Delivery(NamedTuple):
+    data: bytes
+    kind: str
+    topic: str
+    arrived: int  # Unix time in nanoseconds
+
+
+Listener = Callable[[Delivery], None]
 
 
 def _class(kind: str) -> Any:
@@ -165,13 +173,14 @@ class RosNode:
             durability=qos.DurabilityPolicy.TRANSIENT_LOCAL if latched else qos.DurabilityPolicy.VOLATILE,
         )
 
-        def receive(data: bytes) -> None:
-            self._listeners[topic](data, kind, name)
+        def receive(data: bytes, about: dict[str, Any]) -> None:
+            # DDS's own time of arrival does not depend on how long Python took to get here.
+            self._listeners[topic](Delivery(data, kind, name, about.get("received_timestamp") or time.time_ns()))
 
-        self._subscriptions[topic] = (
-            wanted,
-            self._node.create_subscription(_class(kind), name, receive, profile, raw=True),
-        )
+        tells_arrival = hasattr(self._ros.subscription.Subscription, "CallbackType")  # Humble does not
+        callback = receive if tells_arrival else lambda data: receive(data, {})
+        subscription = self._node.create_subscription(_class(kind), name, callback, profile, raw=True)
+        self._subscriptions[topic] = wanted, subscription
 
     def unfollow(self, topic: str) -> None:
         if topic in self._subscriptions:

@@ -36,7 +36,7 @@ class BagWriter:
 
     def flush(self) -> None:
         """Hand the open chunk to the system, so that it outlives this process."""
-        self._writer.flush()
+        self._writer.flush()  # type: ignore[no-untyped-call]
 
     def close(self) -> None:
         self._writer.finish()  # type: ignore[no-untyped-call]

@@ -182,7 +182,7 @@ def test_raw_topics_come_out_rectified_under_the_left_stamp(robot, pair):
             ROS.image(np.dstack([pair.right[..., ::-1], pair.right[..., :1]]), START + 1001, "bgra8", "right"),
         ),
     ]
-    robot.film(images + infos, "best effort")
+    robot.film(images + infos, "best effort", step=4 * STEP)  # slow enough that a busy machine drops none
     robot.start(*BICUBIC, "--json")
     left, left_info, right, right_info = robot.frame()
     assert (stamp(left) - START) % STEP == 0
