@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from diffssr import DiffssrError, Rectifier, load_runner, open_stream, upscale_files
+from diffssr import DiffssrError, load_runner, open_stream, upscale_files
 from diffssr.formats.bundle import MANIFEST, read_bundle, write_manifest
 from diffssr.rig.rig import Rig
 from diffssr.runtime.camera import camera_record
@@ -55,7 +55,7 @@ def test_a_bundles_rig_and_region_serve_unless_others_are_given(tmp_path):
     assert np.array_equal(frame.pair.stacked(), expected) and frame.projections is not None
     upscale_files(*making.save_pair(tmp_path / "raw", raw), output=tmp_path / "out", model=bundle)
     assert np.array_equal(making.load(tmp_path / "out/left.png"), expected[0])
-    other = Rectifier.of(simulated_rig("fisheye", WIDE.size))
+    other = Rig.of(simulated_rig("fisheye", WIDE.size))
     assert np.array_equal(
         load_runner(bundle, rig=other)(raw).left, load_runner(graph, rig=other, roi="80,60,16,8")(raw).left
     )
