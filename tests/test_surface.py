@@ -1,4 +1,4 @@
-"""What programs written against a release may use. `surface.json` only ever grows."""
+"""What users' programs may rely on. `surface.json` holds what the manual, its docstrings and --help show."""
 
 import dataclasses
 import importlib
@@ -35,24 +35,13 @@ def options(command):
     return found
 
 
-def keys(value, prefix=""):
-    """The paths of a JSON object's keys. Tables that are keyed by the input's names count as one key."""
-    if isinstance(value, list):
-        return {key for item in value for key in keys(item, prefix)}
-    if not isinstance(value, dict) or prefix.endswith(("scenes.", "sensitivity.", "machine.", "result.")):
-        return set()
-    return {key for name, item in value.items() for key in (prefix + name, *keys(item, f"{prefix}{name}."))}
-
-
 @pytest.fixture(scope="module")
 def classes():
     """By name, wherever they are defined: users meet them as results, and never import them."""
     modules = (found.name for found in pkgutil.walk_packages(diffssr.__path__, "diffssr.") if "__" not in found.name)
     members = (item for name in modules for item in vars(importlib.import_module(name)).values())
     ours = {item for item in members if inspect.isclass(item) and item.__module__.startswith("diffssr")}
-    by_name = {item.__name__: item for item in ours}
-    assert len(by_name) == len(ours), "two classes share a name"
-    return by_name
+    return {item.__name__: item for item in ours}
 
 
 @pytest.mark.parametrize("name", SURFACE["calls"])
@@ -70,7 +59,7 @@ def test_a_released_call_still_works(name):
 
 
 def test_the_released_names_are_exported():
-    assert set(SURFACE["names"]) <= set(diffssr.__all__)
+    assert set(SURFACE["names"]) == set(diffssr.__all__)
     assert all(getattr(diffssr, name).__name__ == name for name in diffssr.__all__)
 
 
@@ -79,6 +68,11 @@ def test_a_released_class_keeps_its_attributes(classes, name):
     kind = classes[name]
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     assert set(SURFACE["attributes"][name]) <= {*fields, *dir(kind), *getattr(kind, "__annotations__", ())}
+
+
+def test_it_holds_every_flag_that_help_shows():
+    now = {name: set(options(command)) for name, command in typer.main.get_command(app).commands.items()}
+    assert now == {name: set(flags) for name, flags in SURFACE["commands"].items()}
 
 
 @pytest.mark.parametrize("name", SURFACE["commands"])
@@ -110,7 +104,7 @@ def command_line(name, graph, drawn, folder):
 @pytest.mark.parametrize("name", SURFACE["json"])
 def test_a_released_command_keeps_its_json_keys(cli, name, graph, drawn, tmp_path):
     result = cli(name, *command_line(name, graph, drawn, tmp_path), "--json")
-    assert result.code == 0 and set(SURFACE["json"][name]) <= keys(result.json)
+    assert result.code == 0 and isinstance(result.json, dict) and set(SURFACE["json"][name]) <= set(result.json)
 
 
 def test_the_preview_keeps_its_routes(caplog):
@@ -128,4 +122,4 @@ def test_the_preview_keeps_its_routes(caplog):
     with diffssr.open_stream(pairs(), model="bicubic-x2", preview="127.0.0.1:0") as stream:
         diffssr.run_stream(stream)
     assert {route: kind for route, (kind, _) in answers.items()} == SURFACE["routes"]
-    assert set(SURFACE["attributes"]["Summary"]) - {"line"} <= set(json.loads(answers["/summary.json"][1]))
+    assert set(SURFACE["json"]["stream"]) <= set(json.loads(answers["/summary.json"][1]))

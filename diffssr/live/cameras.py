@@ -19,7 +19,6 @@ import numpy as np
 from diffssr.core.errors import DiffssrError, redacted
 from diffssr.core.pair import Size
 from diffssr.data.capture import Capture
-from diffssr.data.layout import flipped as flipped  # TRANSITION
 from diffssr.data.video_tags import frame_pixels
 from diffssr.live import argus, gstreamer
 from diffssr.live.frame import SECOND, Shot, clock_ns, from_monotonic_ns

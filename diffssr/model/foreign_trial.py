@@ -42,13 +42,13 @@ CALLS = {
 }
 
 
-class Trial(NamedTuple):
+class TrialResult(NamedTuple):
     layout: CallLayout
     picture: Tensor
     output: Tensor
 
 
-def convention_of(net: nn.Module, wanted: Foreign) -> tuple[Convention, Trial]:
+def convention_of(net: nn.Module, wanted: Foreign) -> tuple[Convention, TrialResult]:
     """Also one call by that convention, whose output is cropped to the scale."""
     with torch.no_grad(), redirect_stdout(sys.stderr):  # standard output is for --json
         trial = _first_that_works(net, wanted)
@@ -78,7 +78,7 @@ def _smooth_picture(size: Size) -> Tensor:
     return F.interpolate(coarse, (size.height, size.width), mode="bilinear")
 
 
-def _first_that_works(net: nn.Module, wanted: Foreign) -> Trial:
+def _first_that_works(net: nn.Module, wanted: Foreign) -> TrialResult:
     multiple = wanted.multiple or 1
     padded = [Size(*(math.ceil(side / multiple) * multiple for side in size)) for size in TRIAL_SIZES]
     sizes = [fixed] if (fixed := _fixed_size(net)) else padded
@@ -86,7 +86,7 @@ def _first_that_works(net: nn.Module, wanted: Foreign) -> Trial:
     for size, layout in itertools.product(sizes, layouts):
         picture = _smooth_picture(size)
         with suppress(Exception):  # the user's own code runs here
-            return Trial(layout, picture, upscaled(net, picture.clone(), layout, wanted.range or 1))
+            return TrialResult(layout, picture, upscaled(net, picture.clone(), layout, wanted.range or 1))
     failures = [_failure(net, sizes[0], layout) for layout in layouts]
     _, call, cause = max(failures, key=lambda failure: failure[0])
     raise DiffssrError(
@@ -125,7 +125,7 @@ def _failure(net: nn.Module, size: Size, layout: CallLayout) -> tuple[float, str
     return -1, CALLS[layout], "it fails only at times"
 
 
-def _scale(trial: Trial, wanted: Foreign) -> int:
+def _scale(trial: TrialResult, wanted: Foreign) -> int:
     (h, w), (height, width) = trial.picture.shape[2:], trial.output.shape[2:]
     scale = min(height // h, width // w)
     sizes = f"{wanted} turns {w}x{h} into {width}x{height}"

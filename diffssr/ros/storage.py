@@ -73,7 +73,7 @@ class BagFile(ABC):
             return stream.read(size)
 
     def unpacked_message(self, data: bytes) -> bytes:
-        """For rosbag2's `--compression-mode message`, whose frames need not state their size."""
+        """For `ros2 bag record --compression-mode message`, whose frames need not state their size."""
         import zstandard
 
         size = zstandard.frame_content_size(data)

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     offsets: raw.Offsets | None  # of raw footage, whose flow is between the rectified views
 
 
-class Sample(NamedTuple):
+class Example(NamedTuple):
     """One pair of a `Batch`."""
 
     lr: Pixels
@@ -68,7 +68,7 @@ class Batches(Dataset[Batch]):
         rows = np.stack(offsets, 2).reshape(2, len(lr), *lr.shape[2:], 2) if self._raw else None
         return Batch(lr, hr, np.stack(flows), np.array(covered), np.array(noise * 2, np.float32), np.array(drawn), rows)
 
-    def _sample(self, rng: np.random.Generator) -> Sample:
+    def _sample(self, rng: np.random.Generator) -> Example:
         recipe, scale = self._recipe, self._scale
         hr, across, offsets, pattern = self._scene(rng)
         kind = level = 0.0
@@ -97,7 +97,7 @@ class Batches(Dataset[Batch]):
         sideways = across[inner, inner][scale // 2 :: scale, scale // 2 :: scale] / scale
         flow = np.stack([sideways, np.full_like(sideways, degradation.rows)], -1, dtype=np.float32)
         lr, hr = lr[:, cut:-cut, cut:-cut], hr[:, inner, inner]
-        return Sample(lr, hr, flow, decoy and not copied, level, bool(pattern), raw.trimmed(offsets, cut))
+        return Example(lr, hr, flow, decoy and not copied, level, bool(pattern), raw.trimmed(offsets, cut))
 
     def _scene(self, rng: np.random.Generator) -> tuple[Pixels, Floats, raw.Offsets, str]:
         """A crop with the recipe's augmentations, and the name of the pattern that was drawn on it, if any."""

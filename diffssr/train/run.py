@@ -138,9 +138,7 @@ def train_model(
     chosen = {name: value for name, value in chosen.items() if value is not None}
     teaching = _teacher(teacher, config.scale)
     recipe = replace(RECIPES[family], **chosen, raw=True, taught=TAUGHT if teaching else 0)
-    origin = {"family": family, "init": start and start.origin.fingerprint}
-    origin["teacher"] = teaching and teaching.origin.fingerprint
-    origin["init_name"] = str(source) if str(source) in shipped.checkpoints() else None
+    origin = _origin(family, source, start, teaching)
 
     with loop.process_group() as device, claimed(folder) as earlier:
         if earlier:
@@ -159,27 +157,55 @@ def train_model(
         settings = {**origin, "config": checkpoint.config_fields(config), **asdict(recipe), "data": pairs.digest}
         state = State(network, recipe, device, earlier.settings if earlier else settings, teaching and teaching.network)
         if earlier:
-            _refuse_changes(folder, {"data": pairs.digest}, earlier.settings)
-            try:
-                state.restore(earlier.step, earlier.tensors)
-            except RuntimeError as error:
-                raise DiffssrError(
-                    f"{folder / STATE_FILE} is damaged: its tensors do not fit its network. "
-                    f"Fine-tune {folder / MODEL_FILE} into another folder."
-                ) from error
+            _resume(state, earlier, folder, pairs.digest)
         names, backend = [scene.name for scene in pairs.held_out], f"pytorch-{device.type}"
         log.info("Training on %s from step %d. Held out: %s", backend, state.step, ", ".join(names) or "nothing")
         after = loop.run(state, pairs, held_out, folder, start.history if start else (), save_every)
         columns = {"bicubic": held_out.bicubic(), "before": before, "after": after}
-        if crops := folder / CROPS_FILE if after else None:
-            held_out.write_crops(crops, {name: outputs for name, outputs in columns.items() if outputs})
+        crops = _write_crops(held_out, columns, folder / CROPS_FILE)
         models: dict[str, PathLike] = {"after": folder / MODEL_FILE}
-        if source and start and before is not None and start.network.config.scale == config.scale:
-            models = {"before": source} | models
+        if before is not None:
+            models = _comparable(source, start, config.scale) | models
         native = None if rank() else _on_own_frames(models, footage, strip, folder / NATIVE_CROPS_FILE)
     bicubic, first, last = map(held_out.psnr, columns.values())
     trained = Trained(folder / MODEL_FILE, state.step, names, last, backend, bicubic, first, start is None, crops)
     return replace(trained, native=native, native_crops=folder / NATIVE_CROPS_FILE) if native else trained
+
+
+def _origin(
+    family: str, source: PathLike | None, start: checkpoint.Checkpoint | None, teacher: checkpoint.Checkpoint | None
+) -> dict[str, Any]:
+    """Where a run's weights come from, as its settings record it."""
+    return {
+        "family": family,
+        "init": start and start.origin.fingerprint,
+        "teacher": teacher and teacher.origin.fingerprint,
+        "init_name": str(source) if str(source) in shipped.checkpoints() else None,
+    }
+
+
+def _resume(state: State, earlier: EarlierRun, folder: Path, data_digest: str) -> None:
+    _refuse_changes(folder, {"data": data_digest}, earlier.settings)
+    try:
+        state.restore(earlier.step, earlier.tensors)
+    except RuntimeError as error:
+        raise DiffssrError(
+            f"{folder / STATE_FILE} is damaged: its tensors do not fit its network. "
+            f"Fine-tune {folder / MODEL_FILE} into another folder."
+        ) from error
+
+
+def _write_crops(held_out: HeldOut, columns: Mapping[str, Any], path: Path) -> Path | None:
+    """None if no scene was held out."""
+    if not columns["after"]:
+        return None
+    held_out.write_crops(path, {name: outputs for name, outputs in columns.items() if outputs})
+    return path
+
+
+def _comparable(source: PathLike | None, start: checkpoint.Checkpoint | None, scale: int) -> dict[str, PathLike]:
+    """The first weights, if they are of the same scale as the result."""
+    return {"before": source} if source and start and start.network.config.scale == scale else {}
 
 
 def _on_own_frames(
