@@ -81,20 +81,20 @@ def check_hardware(
         log.warning("--data needs PyTorch and the weights, so the bundle's stored outputs serve instead.")
         reading = {}
     size = found.form(None if Size.of(size) == DEFAULT_SIZE else size).size
-    trial = Trial(found, size, reading, seconds)
+    runner = StepRunner(found, size, reading, seconds)
     with atomic_write(output) as draft, tempfile.TemporaryDirectory() as scratch:
         if found.bundle:
-            trial.bundle(found.bundle.folder, Path(scratch))
+            runner.bundle(found.bundle.folder, Path(scratch))
         else:
-            trial.network(model if is_foreign(model) else None, Path(scratch))
-        side_by_side = partial(benchmark, model, size=size, seconds=seconds, compile=trial.has_gpu)
-        trial.attempt("side by side", lambda: asdict(side_by_side()))
-        report = {"machine": describe(), "steps": [asdict(step) for step in trial.steps]}
+            runner.network(model if is_foreign(model) else None, Path(scratch))
+        side_by_side = partial(benchmark, model, size=size, seconds=seconds, compile=runner.has_gpu)
+        runner.attempt("side by side", lambda: asdict(side_by_side()))
+        report = {"machine": describe(), "steps": [asdict(step) for step in runner.steps]}
         draft.write_text(json.dumps(report, indent=2) + "\n")
-    return trial.steps
+    return runner.steps
 
 
-class Trial:
+class StepRunner:
     """Runs the steps and gathers their results. `reading` holds the arguments that name footage, if there is any."""
 
     def __init__(self, model: ResolvedModel, size: Size, reading: dict[str, Any], seconds: float) -> None:

@@ -1,6 +1,6 @@
 """The compiled cost table of docs/figures.md, as Markdown. It needs the `host` and `rtx` extras, and no GPU.
 
-Arguments choose models by name. By default it is all of them, of which paper-x4 takes by far the longest.
+Arguments choose models by name. By default they are the shipped ones. nafssr-t-x4 and paper-x4 take minutes.
 """
 
 import sys
@@ -11,6 +11,7 @@ from diffssr import inspect_graph
 from diffssr.core.pair import Size
 from diffssr.engines import library
 from diffssr.export.run import plain_trace
+from diffssr.formats import shipped
 from diffssr.graphs.estimate import LIVE_BOARD, with_range
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model.nafssr import NafssrConfig
@@ -19,14 +20,13 @@ from diffssr.runtime.models import resolve
 from diffssr.runtime.opened import Form
 
 RIG, PLAIN, FALLBACK = "with a rig", "plain trace", "fallback"
+CAMERAS = [(size, RIG) for size in ("640x360", "848x480", "1280x720")]
 ROWS = {
-    "rt-x2": [
-        *(("640x360", form) for form in ("", RIG, PLAIN, FALLBACK)),
-        *((size, "") for size in ("320x240", "752x480", "1280x720")),
-    ],
-    "cam-x2": [("640x360", ""), ("640x360", RIG), ("640x360", PLAIN), ("1280x720", FALLBACK)],
+    "lite-x2": [("640x360", ""), *CAMERAS],
+    "cam-x2": [("640x360", ""), *CAMERAS, ("640x360", PLAIN), ("640x360", FALLBACK)],
+    "rt-x2": [("640x360", ""), ("640x360", RIG)],
     "rt-x4": [("640x360", "")],
-    "hq-x2": [("640x360", ""), ("640x360", PLAIN)],
+    "hq-x2": [("640x360", "")],
     "hq-x4": [("640x360", "")],
     "nafssr-t-x4": [("160x96", ""), ("160x96", PLAIN)],
     "paper-x4": [("320x96", "")],
@@ -46,7 +46,7 @@ def cells(name, size, form, folder):
         f"`{name}`{form and ', '}{form}",
         size,
         cost.kernels,
-        "none" if form == FALLBACK and not cost.fused_attention else f"{cost.fused_attention} of {softmaxes}",
+        f"{cost.fused_attention} of {softmaxes}",
         f"{cost.traffic_mb / 1e3:.2f}",
         round(cost.activation_mb),
         round(cost.gflop),
@@ -61,7 +61,7 @@ def main(names):
     print(f"Compiled for {library.absent_target(86)}, not run. The estimate is an {LIVE_BOARD}'s.\n")
     print("|", " | ".join(HEAD), "|\n" + "|---" * len(HEAD) + "|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        for name in names or ROWS:
+        for name in names or [name for name in ROWS if shipped.graph(name)]:
             for size, form in ROWS[name]:
                 print("|", " | ".join(map(str, cells(name, size, form, folder))), "|", flush=True)
 

@@ -57,11 +57,23 @@ def test_build_says_what_it_needs(cli, graph, tmp_path):
     assert not files_in(tmp_path)
 
 
+# With a rig at 640x360: fused attentions, the estimate in ms, and activations in MB.
+BUDGETS = {
+    "lite-x2": (0, 8.3, 120),
+    "cam-x2": (3, 28, 200),
+    "rt-x2": (3, 28, 200),
+    "rt-x4": (3, 55, 300),
+    "hq-x2": (9, 260, 500),
+    "hq-x4": (9, 280, 600),
+}
+
+
 @pytest.mark.parametrize("name", shipped.checkpoints())
-def test_shipped_models_fuse_all_attention_and_meet_their_bound(name):
-    cost, heavy = inspect_graph(name, size="640x360"), name.startswith("hq")
-    assert (cost.fused_attention, cost.loose_softmax) == (9 if heavy else 3, 0)
-    assert cost.floor_ms["Orin Nano 8GB Super"] <= (150 if heavy else 20)
+def test_shipped_models_fuse_all_attention_and_meet_their_budget(name, tmp_path):
+    write_graph(tmp_path / "g.onnx", *pinned(shipped.graph(name), Size(640, 360), grids=True))
+    cost, (attentions, ms, activations) = inspect_graph(tmp_path / "g.onnx"), BUDGETS[name]
+    assert (cost.fused_attention, cost.loose_softmax) == (attentions, 0)
+    assert cost.estimate_ms[LIVE_BOARD] <= ms and cost.activation_mb <= activations
 
 
 def test_the_camera_models_fallback_leaves_room_on_a_small_board():
