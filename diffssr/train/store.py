@@ -63,7 +63,7 @@ def prepare(folder: Path, footage: Footage, scales: tuple[float, ...], smallest:
     stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in footage.paths()]
     # A rig need not come from a file, and a bag has several topics: the first pair vouches for how all are read.
     first = [hashlib.sha256(pair.stacked().tobytes()).hexdigest() for _, pair in islice(footage, 1)]
-    key, index = repr((stamps, first, scales, smallest, raw)), folder / "index.json"
+    key, index = repr((stamps, first, [*map(float, scales)], smallest, raw)), folder / "index.json"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):  # the processes of one machine share the store
         if (stored := _intact(index, key)) is None:
