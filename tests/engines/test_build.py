@@ -15,7 +15,7 @@ from diffssr.formats import shipped
 from diffssr.formats.engine import Target
 from diffssr.graphs.estimate import LIVE_BOARD, estimate_ms
 from diffssr.graphs.pinning import pinned
-from diffssr.graphs.structure import read_graph, write_graph
+from diffssr.graphs.structure import Structure, read_graph, write_graph
 from diffssr.model.paper import PaperConfig
 from tests.support.making import files_in, save_active_network
 from tests.support.toys import TOY, toy_graph
@@ -74,6 +74,20 @@ def test_shipped_models_fuse_all_attention_and_meet_their_budget(name, tmp_path)
     cost, (attentions, ms, activations) = inspect_graph(tmp_path / "g.onnx"), BUDGETS[name]
     assert (cost.fused_attention, cost.loose_softmax) == (attentions, 0)
     assert cost.estimate_ms[LIVE_BOARD] <= ms and cost.activation_mb <= activations
+
+
+@pytest.mark.parametrize("attention", ["window", "stereo"])
+def test_only_an_unfused_stereo_attention_calls_for_the_fallback(tmp_path, attention):
+    model, spec = pinned(shipped.graph("cam-x2"), Size(640, 360))
+    for found in Structure(model).attentions():
+        if found.biased == (attention == "window"):  # a Relu after its softmax stops the fusion
+            product = found.nodes[-1]
+            relu = helper.make_node("Relu", [product.input[0]], [f"{product.name}/barred"])
+            product.input[0] = relu.output[0]
+            model.graph.node.insert(list(model.graph.node).index(product), relu)
+    write_graph(tmp_path / "g.onnx", model, spec)
+    info = builder.build(tmp_path / "g.onnx", tmp_path / "g.engine", library.absent_target(86))
+    assert info.fused_attention < 3 and info.stores_scores == (attention == "stereo")
 
 
 def test_the_camera_models_fallback_leaves_room_on_a_small_board():

@@ -7,12 +7,15 @@ from pathlib import Path
 import pytest
 
 import diffssr
+from diffssr.engines.check import reference_of
 from diffssr.engines.runner import read_engine
 from diffssr.formats import records
+from diffssr.formats.bundle import read_bundle
 from diffssr.model import checkpoint
+from tests.support.making import noise_pair
 
 HERE = Path(__file__).parent
-SIZES = {1: (16, 8), 2: (48, 32)}
+SIZES = {1: (16, 8), 2: (48, 32), 3: (48, 32)}
 
 
 @pytest.fixture(params=SIZES)
@@ -46,6 +49,24 @@ def test_the_training_state_still_resumes(cli, folder, tmp_path):
     settings = ("--steps", 4, "--patch", "16x8", "--batch", 1)
     result = cli("train", folder / "start.safetensors", "--data", HERE / "1/pairs", "-o", run, *settings)
     assert "from step 2" in result.err and checkpoint.load(run / "model.safetensors").history[-1]["steps_done"] == 4
+
+
+def test_every_version_has_its_files():
+    assert list(SIZES) == list(range(1, records.VERSION + 1))
+
+
+def test_version_3_keeps_its_camera_its_noise_input_and_its_engines_reference():
+    bundle = read_bundle(HERE / "3/bundle")
+    assert bundle.spec.noise_input and (bundle.camera.size, bundle.camera.roi) == ((96, 64), (24, 16, 40, 24))
+    with diffssr.load_runner(bundle.folder, backend="onnxruntime") as runner:
+        assert runner(noise_pair(96, 64)).size == (80, 48)
+    carried = reference_of(HERE / "3/tiny.engine").expected(bundle.spec)
+    assert (carried == bundle.reference().expected(bundle.spec)).all()
+
+
+def test_a_lite_checkpoint_still_runs():
+    with diffssr.load_runner(HERE / "3/lite.safetensors", backend="pytorch") as runner:
+        assert runner(noise_pair(16, 8)).size == (32, 16)
 
 
 @pytest.mark.parametrize("kind", ["checkpoint", "training-state", "graph", "engine", "bundle"])
