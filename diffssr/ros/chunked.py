@@ -253,7 +253,7 @@ class McapFile(ChunkedFile):
 
 
 class Ros1File(ChunkedFile):
-    MESSAGE, CHUNK, CHUNK_INFO, CONNECTION = 2, 5, 6, 7
+    MESSAGE, CHUNK, CONNECTION = 2, 5, 7
     FIRST, PARSED = len("#ROSBAG V2.0\n"), (MESSAGE, CONNECTION)
     # The first field of a header, which follows the header's length.
     LANDMARK, LANDMARK_OFFSET = re.compile(rb"[\x04-\xff]\0\0\0(?:op|conn|compression|size|time|topic)="), 4
