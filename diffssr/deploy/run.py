@@ -208,7 +208,7 @@ def _examine(folder: Path, name: str, weights: Checkpoint, camera: _Camera) -> E
     cases = pytorch_cases(weights, bundle.graphs["fp16"], footage)
     checks = verify_bundle(bundle, cases)
     _refuse_failed_graphs(checks)
-    costs = {
+    costs: dict[str, Cost] = {
         variant: inspect_graph(folder, variant=variant) for variant in ("fp16", "int8") if variant in bundle.graphs
     }
     if costs["fp16"].estimate_ms[LIVE_BOARD] <= LIVE_MS and (doubt := live_advice(costs["fp16"])):

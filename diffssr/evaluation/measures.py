@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from diffssr.core.pair import Floats, Pixels, Size, StereoPair
 from diffssr.data.samples import is_flat
+from diffssr.rig.plan import resized
 
 # Lengths are in the camera's pixels.
 BLOCK, AGREEMENT = 5, 1  # the matcher's window, and how far the two views' disparities may differ
@@ -37,7 +38,7 @@ def consistency(pair: StereoPair, zoom: int) -> float:
     left, right = _grey(pair)
     if zoom > MAX_ZOOM:
         size = Size(*(side * MAX_ZOOM // zoom for side in pair.size))
-        left, right = (cv2.resize(view, size, interpolation=cv2.INTER_AREA) for view in (left, right))
+        left, right = _grey(resized(pair, size))
         zoom = MAX_ZOOM
     forward = _disparity(left, right, zoom)
     backward = _disparity(right[:, ::-1], left[:, ::-1], zoom)[:, ::-1]
@@ -97,7 +98,7 @@ def _motion(first: Any, second: Any, zoom: int, corners: Floats) -> Floats:
     }
     there, found, _ = cv2.calcOpticalFlowPyrLK(first, second, start, start.copy(), **settings)
     back, found_back, _ = cv2.calcOpticalFlowPyrLK(second, first, there, there.copy(), **settings)
-    tracked = (found & found_back).ravel().astype(bool) & (np.linalg.norm(back - start, axis=1) < ROUND_TRIP * zoom)
+    tracked = np.logical_and(found, found_back).ravel() & (np.linalg.norm(back - start, axis=1) < ROUND_TRIP * zoom)
     return np.asarray(np.where(tracked[:, None], (there - start) / zoom, np.nan), np.float32)
 
 
@@ -107,7 +108,7 @@ def tags(pair: StereoPair) -> list[set[int]]:
     parameters = cv2.aruco.DetectorParameters()
     parameters.cornerRefinementMethod = cv2.aruco.CORNER_REFINE_SUBPIX
     found = (cv2.aruco.ArucoDetector(family, parameters).detectMarkers(view)[1] for view in _grey(pair))
-    return [set() if numbers is None else set(numbers.ravel().tolist()) for numbers in found]
+    return [set() if numbers is None else set(map(int, numbers.ravel())) for numbers in found]
 
 
 def still_part(first: StereoPair, second: StereoPair) -> Mask | None:

@@ -16,7 +16,7 @@ from diffssr.rig.rig import Cameras, Rig
 
 
 def camera_record(plan: Plan) -> CameraRecord:
-    return CameraRecord(plan.raw, plan.whole and _rig_record(plan.whole), plan.roi, plan.resize)
+    return CameraRecord(plan.raw, _rig_record(plan.whole) if plan.whole else None, plan.roi, plan.resize)
 
 
 def completed(rig: Rig, bundle: Bundle | None) -> Rig:
