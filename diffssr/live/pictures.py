@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -10,6 +11,9 @@ import numpy as np
 from diffssr.core.pair import Pixels, Size, StereoPair
 from diffssr.rig.plan import Plan, Warp, resized
 from diffssr.runtime.framed import Order
+
+# "exact" is for a still. "quick" is as large, for a moving picture. "half" is for a screen that shows no more.
+Detail = Literal["exact", "quick", "half"]
 
 DISPARITY_WIDTH = 480  # enough to judge a rig by, at a cost that does not grow
 ENCODINGS = {".jpg": (cv2.IMWRITE_JPEG_QUALITY, 85), ".png": ()}
@@ -23,10 +27,13 @@ class Sheet:
     def __init__(self) -> None:
         self._image = np.zeros(0, np.uint8)  # reused, since fresh memory of this size costs as much as filling it
         self._maps: list[tuple[Any, Any]] = []
-        self._mapped: tuple[Plan, Size] | None = None
+        self._mapped: tuple[Warp, Size] | None = None
 
-    def draw(self, ours: StereoPair, raw: StereoPair, plan: Plan, order: Order | None, *, exact: bool) -> Pixels:
+    def draw(self, ours: StereoPair, raw: StereoPair, plan: Plan, order: Order | None, detail: Detail) -> Pixels:
         """Grey or BGR, and valid until the next call. Without an `order` there is no model, and no bicubic pair."""
+        scale = ours.size.width // plan.size.width
+        if detail == "half":
+            ours = resized(ours, Size(*(max(side // 2, 1) for side in ours.size)))
         width, height = ours.size
         rows = 2 if order else 1
         shape = (rows * height, 2 * width, 3)[: 2 if ours.channels == 1 else 3]
@@ -36,7 +43,11 @@ class Sheet:
         views = [*ours.views]
         if order:
             raw = raw.greyed() if ours.channels == 1 else raw
-            views += self._bicubic(raw, plan, order, ours.size, exact)
+            if order == "after" and plan.warp:
+                views += self._enlarged_first(raw, plan.warp, scale, ours.size, detail)
+            else:
+                enlarged = plan.apply(raw, cv2.INTER_CUBIC).map(partial(_enlarged, scale=scale))
+                views += resized(enlarged, ours.size).views
         for view, cell in zip(views, cells, strict=True):
             if cell.ndim == 2:
                 cell[:] = view
@@ -44,19 +55,20 @@ class Sheet:
                 cv2.cvtColor(view, cv2.COLOR_GRAY2BGR if view.ndim == 2 else cv2.COLOR_RGB2BGR, dst=cell)
         return self._image
 
-    def _bicubic(self, raw: StereoPair, plan: Plan, order: Order, size: Size, exact: bool) -> list[Any]:
-        """OpenCV's enlargement, as a user without a model would make it, rectified in the model's order."""
-        if order == "before" or plan.warp is None:
-            small = plan.apply(raw, cv2.INTER_CUBIC)
-            return [cv2.resize(view, size, interpolation=cv2.INTER_CUBIC) for view in small.views]
-        scale = size.width // plan.size.width
-        if self._mapped != (plan, size):
-            self._maps = _enlarged_maps(plan.warp, size, scale)
-            self._mapped = plan, size
+    def _enlarged_first(self, raw: StereoPair, warp: Warp, scale: int, size: Size, detail: Detail) -> list[Any]:
+        """OpenCV's bicubic, as a user without a model would make it, and then rectified as the model's output is."""
+        if self._mapped is None or self._mapped[0] is not warp or self._mapped[1] != size:
+            self._maps = _enlarged_maps(warp, size, scale)
+            self._mapped = warp, size
         # A cubic remap costs three times a bilinear one, which looks the same in a moving JPEG.
-        quick = not exact and scale > 1
-        views = zip(resized(raw, plan.warp.seen).views, self._maps, strict=True)
-        return [_enlarged(view, maps, scale, quick) for view, maps in views]
+        interpolation = cv2.INTER_CUBIC if detail == "exact" or scale == 1 else cv2.INTER_LINEAR
+        views = []
+        for view, maps in zip(resized(raw, warp.seen).views, self._maps, strict=True):
+            wide: Any = view if view.ndim == 2 else cv2.cvtColor(view, cv2.COLOR_RGB2RGBA)  # four channels are faster
+            if detail == "quick" and scale == 2:
+                wide = cv2.sepFilter2D(wide, -1, SHARPENING, SHARPENING)
+            views.append(cv2.remap(_enlarged(wide, scale), *maps, interpolation, borderMode=cv2.BORDER_REPLICATE))
+        return views
 
 
 def _enlarged_maps(warp: Warp, size: Size, scale: int) -> list[tuple[Any, Any]]:
@@ -65,13 +77,8 @@ def _enlarged_maps(warp: Warp, size: Size, scale: int) -> list[tuple[Any, Any]]:
     return [((x + 0.5) * scale - 0.5, (y + 0.5) * scale - 0.5) for x, y in maps]
 
 
-def _enlarged(view: Any, maps: tuple[Any, Any], scale: int, quick: bool) -> Any:
-    if view.ndim == 3:  # OpenCV resamples four channels faster than three
-        view = cv2.cvtColor(view, cv2.COLOR_RGB2RGBA)
-    if quick and scale == 2:
-        view = cv2.sepFilter2D(view, -1, SHARPENING, SHARPENING)
-    view = cv2.resize(view, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
-    return cv2.remap(view, *maps, cv2.INTER_LINEAR if quick else cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+def _enlarged(view: Pixels, scale: int) -> Any:
+    return cv2.resize(view, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
 
 
 def encoded(bgr: Pixels, suffix: str) -> bytes:

@@ -18,7 +18,7 @@ const HINTS = {
   anaglyph: "With a good rig the red and cyan fringes lie only sideways, and are widest on near things.",
   disparity: "Black has no match along its row. A good rig gives smooth surfaces; a bad one gives black and specks.",
 };
-const POLL_MS = 250, SILENCE_MS = 3000, GIVE_UP_MS = 5000, LATE_S = 2, PICTURE_MS = 70, MOST_ZOOM = 32;
+const POLL_MS = 250, SILENCE_MS = 3000, GIVE_UP_MS = 5000, LATE_S = 2, PICTURE_MS = 70, MOST_ZOOM = 32, HALF_BELOW = 0.56;
 
 // `zoom` is 1 when the picture fits; (x, y) is the point in the middle of each pane, in shares of the picture.
 const settings = { mode: "pair", guides: false, split: 50, zoom: 1, x: 0.5, y: 0.5 };
@@ -173,13 +173,15 @@ async function decode(answer) {
 
 async function load(still) {
   const request = ++newestRequest, disparity = still || settings.mode === "disparity";
-  const whole = shown && !shown.still && (shown.disparity || !disparity);
-  const sheet = await download(still ? "still.png" : `frame.jpg?unless=${whole ? shown.sequence : ""}`);
+  // A pane that shows about half the pixels is sent only those, which costs the device a third.
+  const half = !still && Boolean(shown) && settings.zoom * fitScale() * devicePixelRatio < HALF_BELOW;
+  const whole = shown && !shown.still && shown.half === half && (shown.disparity || !disparity);
+  const sheet = await download(still ? "still.png" : `frame.jpg?unless=${whole ? shown.sequence : ""}${half ? "&half=1" : ""}`);
   if (!sheet) return;
   const map = disparity ? await download(`disparity.png${still ? "?still=1" : ""}`) : null;
   if (request !== newestRequest) return;
   show({
-    sheet: sheet.image, sequence: sheet.number("Sequence"), still: still ? sheet.blob : null,
+    sheet: sheet.image, sequence: sheet.number("Sequence"), still: still ? sheet.blob : null, half, fullWidth: sheet.number("Width"),
     width: sheet.image.width / 2, height: sheet.image.height / sheet.number("Rows"), compares: sheet.number("Rows") > 1,
     disparity: map?.image, matched: map?.number("Matched"),
   });
@@ -228,7 +230,7 @@ async function save() {
 
 // Drawing. A canvas has one pixel for each of the screen's, so that the browser smooths nothing.
 
-const fitScale = () => canvases[0].clientWidth / shown.width;
+const fitScale = () => canvases[0].clientWidth / shown.fullWidth;
 
 function paint(canvas, eye) {
   const box = canvas.getBoundingClientRect(), pen = canvas.getContext("2d");
@@ -239,7 +241,7 @@ function paint(canvas, eye) {
   const left = Math.round(across / 2 - settings.x * width * scale), top = Math.round(down / 2 - settings.y * height * scale);
   const place = [left, top, width * scale, height * scale];
   const view = (column, row, on = pen) => {
-    Object.assign(on, { imageSmoothingEnabled: scale < 0.999, imageSmoothingQuality: "high" });
+    Object.assign(on, { imageSmoothingEnabled: scale < 0.999 || shown.half, imageSmoothingQuality: "high" });
     on.drawImage(sheet, column * width, row * height, width, height, ...place);
   };
 

@@ -64,8 +64,8 @@ class Preview(ThreadingHTTPServer):
         self._viewers: dict[str, float] = {}  # when each last asked, until it has been told of the end
         self._told = threading.Condition()
         self.final: Status | None = None
-        self._sheet = pictures.Sheet()
-        self._encoded: dict[str, Encoded] = {}
+        self._sheets = {half: pictures.Sheet() for half in (False, True)}
+        self._encoded: dict[tuple[str, bool], Encoded] = {}
         self._encoding = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
         log.info("Preview at http://%s:%d/", *self.server_address)
@@ -83,24 +83,27 @@ class Preview(ThreadingHTTPServer):
                 self._viewers[viewer] = now
         return self.stream.status() if self.stream else Status(state="starting", detail="Opening the source.")
 
-    def picture(self, path: str, *, of_still: bool = False) -> Encoded | None:
+    def picture(self, path: str, *, of_still: bool = False, half: bool = False) -> Encoded | None:
         """Of the newest frame, or of the one in the last still. Each is encoded once for all viewers."""
         with self._encoding:
-            still = self._encoded.get("/still.png") if of_still else None
+            still = self._encoded.get(("/still.png", False)) if of_still else None
             if (frame := still.of if still else self.stream and self.stream.newest) is None:
                 return None
-            if path not in self._encoded or self._encoded[path].of is not frame:
-                self._encoded[path] = self._encode(path, frame)
-            return self._encoded[path]
+            key = path, half and path == "/frame.jpg"
+            if key not in self._encoded or self._encoded[key].of is not frame:
+                self._encoded[key] = self._encode(frame, *key)
+            return self._encoded[key]
 
-    def _encode(self, path: str, frame: Processed) -> Encoded:
+    def _encode(self, frame: Processed, path: str, half: bool) -> Encoded:
         headers = {"X-Sequence": str(frame.arrival.sequence)}
         if path == "/disparity.png":
             image, matched = pictures.disparity(frame.pair)
             headers["X-Matched"] = f"{matched:.3f}"
         else:
             order = self.stream.order if self.stream else None
-            image = self._sheet.draw(frame.pair, frame.arrival.pair, frame.plan, order, exact=path == "/still.png")
+            detail: pictures.Detail = "exact" if path == "/still.png" else "half" if half else "quick"
+            image = self._sheets[half].draw(frame.pair, frame.arrival.pair, frame.plan, order, detail)
+            headers["X-Width"] = str(frame.pair.size.width)
             headers["X-Rows"] = "2" if order else "1"
         return Encoded(frame, pictures.encoded(image, Path(path).suffix), headers)
 
@@ -147,7 +150,7 @@ class _Handler(BaseHTTPRequestHandler):
         return self.send_error(HTTPStatus.NOT_FOUND)
 
     def _send_picture(self, path: str, query: dict[str, list[str]]) -> None:
-        if (picture := self.server.picture(path, of_still="still" in query)) is None:
+        if (picture := self.server.picture(path, of_still="still" in query, half="half" in query)) is None:
             return self._send(PICTURES[path], b"", HTTPStatus.SERVICE_UNAVAILABLE)
         if query.get("unless") == [picture.headers["X-Sequence"]]:
             return self._send(PICTURES[path], b"", HTTPStatus.NO_CONTENT)

@@ -59,9 +59,12 @@ def test_a_still_is_lossless_and_its_bicubic_half_is_rectified_in_our_order(tmp_
     ):
         (frame,) = stream
         ours, bicubic = np.split(picture(preview, "/still.png"), 2)
-        moving = [cv2.Laplacian(half, cv2.CV_32F).std() for half in np.split(picture(preview, "/frame.jpg"), 2)]
+        moving = [picture(preview, path) for path in ("/frame.jpg", "/frame.jpg?half=1")]
     assert np.array_equal(ours, np.hstack(frame.pair.stacked())) and np.abs(ours.astype(int) - bicubic).max() <= 1
-    assert moving[1] == pytest.approx(moving[0], rel=0.05)  # the quicker bicubic is as sharp, so it flatters no model
+    assert [sheet.shape[:2] for sheet in moving] == [(256, 384), (128, 192)]
+    for sheet, most in zip(moving, (1.05, 1.15), strict=True):  # the quicker bicubic is no softer: it flatters no model
+        above, below = (cv2.Laplacian(row, cv2.CV_32F).std() for row in np.split(sheet, 2))
+        assert 0.95 < below / above < most
 
 
 def test_a_stills_disparity_is_of_the_stills_moment():

@@ -342,3 +342,13 @@ def test_zoom_works_on_the_divider_and_a_save_that_fails_says_so(page, monkeypat
         page["#save"].click()
         page.says("#problem", "Nothing was saved")
         assert page["#pause"].text == "Pause" and page["#save"].is_enabled()
+
+
+def test_a_small_pane_is_sent_half_the_pixels_until_it_is_zoomed(page):
+    with watched(page, BLACK.map(lambda view: view.repeat(5, 1)), raw=True):
+        page.has_picture()
+        until(lambda: page.run("return shown.width") == 480)
+        page["#in"].click()
+        page["#in"].click()
+        until(lambda: page.run("return shown.width") == 960)
+        assert page["#fit"].text == "200%"
