@@ -14,7 +14,7 @@ from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
 from diffssr.data.samples import Sample, checked_scenes, samples
 from diffssr.engines import cache, library
-from diffssr.engines.check import check_engine
+from diffssr.engines.check import check_engine, reference_of
 from diffssr.engines.runner import read_engine
 from diffssr.evaluation.parity import Case, Parity, against_reference, compare
 from diffssr.formats.artifacts import Model
@@ -95,7 +95,7 @@ def verify_artifact(
     if found.bundle:
         return Verdict(verify_bundle(found.bundle, cases, own=own))
     if not found.has_graphs:
-        return Verdict([check_engine(path, found.reference() if own else None, cases, record=own)])
+        return Verdict([check_engine(path, reference_of(path) if own else None, cases, record=own)])
     with open_graph(path) as runner:
         return Verdict([compare(path.name, runner, cases)])
 
@@ -104,7 +104,7 @@ def _against_stored(found: ResolvedModel, path: Path) -> list[Parity]:
     """A bare graph stores no output, and so gets no check."""
     if found.bundle:
         return verify_bundle(found.bundle, None)
-    reference = None if found.has_graphs else found.reference()
+    reference = None if found.has_graphs else reference_of(path)
     return [check_engine(path, reference)] if reference else []
 
 

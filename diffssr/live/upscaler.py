@@ -11,7 +11,7 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size, StereoPair
 from diffssr.core.runner import Runner
 from diffssr.data.capture import Capture
-from diffssr.formats.artifacts import Model, name_of
+from diffssr.formats.artifacts import Model
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.live.sources import Source
 from diffssr.rig.plan import Plan
@@ -62,7 +62,7 @@ class GivenUpscaler:
             raise DiffssrError(
                 f"A Runner that is already open has its own settings. Give {' and '.join(idle)} when opening it."
             )
-        self.name = runner.model if isinstance(runner, FramedRunner) else name_of(runner)
+        self.name = runner.model if isinstance(runner, FramedRunner) else type(runner).__name__
         self._runner = runner
         self._order = choice.running.rectify
 

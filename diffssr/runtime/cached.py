@@ -54,6 +54,6 @@ def _cached(key: object, variant: str, make: Callable[[], Exported], weights: Ch
         log.info("Computing what an engine must give at %s. This is done once.", spec.size)
         with atomic_folder(folder) as draft:
             write_graph(draft / f"{variant}.onnx", model, spec)
-            make_reference(model, spec, weights and in_pytorch(weights, spec)).save(draft / REFERENCE)
+            make_reference(model, spec, in_pytorch(weights, spec) if weights else None).save(draft / REFERENCE)
             write_manifest(draft, {variant: spec}, {})
         return read_bundle(folder)

@@ -40,7 +40,7 @@ ACTIVATION_BYTES = 9 * 10**8  # of one pass. ONNX Runtime then stays under 3 GB
 class TracedNetwork(ResolvedModel):
     """It needs PyTorch, and each of its graphs is exported."""
 
-    variants = ("fp16", "unfused")
+    variants: tuple[str, ...] = ("fp16", "unfused")
 
     def __init__(self, model: Model, strip: int | None = None) -> None:
         self.name = name_of(model)
@@ -135,7 +135,7 @@ class TracedNetwork(ResolvedModel):
             "tensorrt" if on_gpu else "onnxruntime-cpu",
             network.fixed_size or network.largest_tile,
             is_fixed=network.fixed_size is not None,
-            takes_grids=network.takes_grids or on_gpu,
+            takes_grids=True,
             takes_noise=network.takes_noise,
             sizes=1,  # an export takes too long to make one for each size
         )

@@ -15,10 +15,12 @@ from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
 from diffssr.engines import cache, library
 from diffssr.engines.runner import TensorRtRunner
+from diffssr.evaluation.reference import make_reference
 from diffssr.formats.bundle import Bundle
 from diffssr.formats.graph import GraphSpec
 from diffssr.formats.reference import Reference
 from diffssr.graphs.runner import OnnxRunner
+from diffssr.graphs.structure import read_graph
 from diffssr.rig.framing import SizeLike
 from diffssr.runtime.opened import Form, OpenModel
 
@@ -68,9 +70,9 @@ class ResolvedModel(ABC):
             "A network's engine is built when it first runs. For a file, use `diffssr export` or `diffssr deploy`."
         )
 
-    def reference(self) -> Reference | None:
-        """What a stored model's engine must give, found without PyTorch."""
-        return None
+    def reference(self) -> Reference:
+        """What the engine of a stored graph must give, found without PyTorch."""
+        return make_reference(*read_graph(self.graph_file()))
 
     def engine(self, form: Form, variant: str | None = None) -> Path:
         """An engine for this machine that has passed its check. By default it is the fastest that does."""

@@ -11,7 +11,7 @@ from diffssr.core.files import sha256
 from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
 from diffssr.engines import cache, check
-from diffssr.evaluation.reference import computed_by, make_reference
+from diffssr.evaluation.reference import computed_by
 from diffssr.formats.bundle import Bundle, read_bundle
 from diffssr.formats.engine import EngineInfo
 from diffssr.formats.graph import GraphSpec, read_graph_spec
@@ -102,7 +102,7 @@ class StoredGraphs(StoredModel):
             "tensorrt" if on_gpu else "onnxruntime-cpu",
             self.spec.size,
             is_fixed=True,
-            takes_grids=on_gpu or self.spec.grids,
+            takes_grids=True,
             takes_noise=self.spec.noise_input,
             denoise=self.spec.denoise,
         )
@@ -139,9 +139,6 @@ class StoredGraph(StoredGraphs):
         self._check_variant(variant)
         return self.path
 
-    def reference(self) -> Reference:
-        return make_reference(*read_graph(self.path))
-
     def _own_engine(self, variant: str | None) -> Path:
         return cache.graph_engine(self.path)
 
@@ -153,9 +150,6 @@ class StoredEngine(StoredModel):
     def __init__(self, path: Path, strip: int | None = None) -> None:
         spec = EngineInfo.load(path).graph
         super().__init__(path, spec, (spec.variant,), strip)
-
-    def reference(self) -> Reference | None:
-        return check.reference_of(self.path)
 
     def engine(self, form: Form, variant: str | None = None) -> Path:
         self.open(variant=variant).close()

@@ -93,10 +93,11 @@ def streamed(output=None, pairs=100, *, grey=False, **options):
 def without_grids():
     from torch import nn
 
-    network = nn.Upsample(scale_factor=2)
-    with Camera(0).open(model=network) as stream:  # its export is checked with the real ONNX Runtime, and cached
-        next(iter(stream))
-    return streamed(pairs=40, model=network)
+    camera = Camera(40)
+    with camera.open(model=nn.Upsample(scale_factor=2)) as stream:  # its export is checked with the real ONNX Runtime
+        free_the_engine()
+        diffssr.run_stream(stream)
+        return {"CPU ms": camera.cost_ms()}
 
 
 def previewed():

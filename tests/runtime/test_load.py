@@ -98,9 +98,9 @@ def test_any_network_is_exported_once_and_rectified_inside_its_engine_with_no_si
 
 def test_a_bundle_with_no_grids_is_rectified_inside_its_engine_too(gpu, tmp_path):
     bundle, rig = toy_bundle(tmp_path / "b", ["fp16"]), Rig.of(simulated_rig("mild", (16, 8)))
-    pair = making.drawn_pair(0, 16, 8)
+    pair, nearest = making.drawn_pair(0, 16, 8), torch.nn.Upsample(scale_factor=2)
     with load_runner(bundle, rig=rig) as runner:
-        assert pair_psnr(runner(pair), load_runner(bundle, rig=rig, backend="onnxruntime")(pair)) > 45
+        assert pair_psnr(runner(pair), load_runner(nearest, rig=rig, backend="pytorch")(pair)) > 45
         assert runner.spec.grids and len(gpu.builds) == 1
 
 
