@@ -55,13 +55,13 @@ def _disparity(left: Any, right: Any, zoom: int) -> Floats:
     most = min(MAX_DISPARITY, left.shape[1] // zoom // 3)
     count = 16 * math.ceil((most - LEAST_DISPARITY) / 16) * zoom
     block = BLOCK * zoom | 1
-    # A larger pair has longer paths and gentler gradients. Scaled so, a bicubic enlargement scores as its source does.
+    # A larger pair has longer paths and gentler gradients. Scaled so, bicubic scores close to its source.
     matcher = cv2.StereoSGBM.create(
         minDisparity=least,
         numDisparities=count,
         blockSize=block,
-        P1=8 * block**2 * zoom,
-        P2=32 * block**2 * (2 * zoom - 1),
+        P1=8 * block**2,
+        P2=32 * block**2 * zoom**2,
         disp12MaxDiff=count,
         preFilterCap=30 // zoom,
         mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
