@@ -68,7 +68,7 @@ def browser():
     for flag in ["headless", *quiet.split(), *(["no-sandbox"] if os.geteuid() == 0 else [])]:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
-        phone = {"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": True}
+        phone = {"width": 360, "height": 844, "deviceScaleFactor": 1, "mobile": True}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
         yield browser
 
@@ -96,7 +96,10 @@ def report(browser, tmp_path):
 def test_it_opens_with_a_verdict_the_camera_what_is_unchecked_and_the_next_commands(report):
     texts = report(name="my bundle", camera=CAMERA)
     assert texts("h2")[0] == "Ready to try on the device: no engine has run yet"
-    assert "at 752x480" in texts("h1")[0] and "the 30x40 region at (1, 2)" in texts("#camera")[0]
+    assert (
+        "at 752x480" in texts("h1")[0]
+        and "the 30x40 region at (1, 2) of the rectified views. The" in texts("#camera")[0]
+    )
     assert "3.00 dB above bicubic" in texts("#verdict")[0] and "Speed: not measured" in texts("#verdict")[0]
     assert all(words in texts("#unchecked")[0] for words in ("Any TensorRT engine", "the rig fits", "your own frames"))
     commands = [shlex.split(line)[1:] for line in texts("#next code")]
@@ -170,7 +173,7 @@ def test_users_text_stays_text_and_the_page_fits_a_phone(report, browser, tmp_pa
     texts = report([FP16, INT8, replace(engine(FP16, "failed"), reasons=[MARKUP])], name=MARKUP, data=tmp_path / MARKUP)
     assert not texts("#injected") and texts("#fp32 li") == [f"{MARKUP} overflows"] and MARKUP in texts("h1")[0]
     assert shlex.split(texts("#next code")[1])[2] == f"./{MARKUP}"
-    assert browser.execute_script("return [innerWidth, document.documentElement.scrollWidth]") == [390, 390]
+    assert browser.execute_script("return [innerWidth, document.documentElement.scrollWidth]") == [360, 360]
     lines = """return [...document.querySelectorAll('.word')].filter(word => word.innerText.startsWith('--'))
         .map(word => { const all = new Range(); all.selectNodeContents(word); return all.getClientRects().length })"""
     assert browser.execute_script(lines) == [1, 1, 1]  # no flag is broken
