@@ -9,6 +9,7 @@ import argparse
 from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def calibrate(name: str, pairs: list[StereoPair]) -> None:
     layers = {key: layer for key, layer in qdq.layers(structure).items() if structure.shapes[layer.input][1] > 3}
     measured = [pair for i, pair in enumerate(pairs) if i % HELD_OUT_EVERY]
     samples = [*(sample for scene in scenes(measured, spec, 1) for sample in scene), *extremes(spec)]
-    feeds = ({INPUT: sample.lr.stacked(), **sample.inputs} for sample in samples)
+    feeds: Iterator[dict[str, Any]] = ({INPUT: sample.lr.stacked(), **sample.inputs} for sample in samples)
     found = ranges.measure(model, qdq.tensors_of(layers.values()), feeds, "percentile")
     selection = select(model, spec, layers.values(), found, list(scenes(pairs[::HELD_OUT_EVERY], spec, 2)))
     chosen = [layer for layer in layers.values() if layer.name in selection.chosen]

@@ -42,7 +42,8 @@ def load(model: PathLike, strip: int | None = None) -> Checkpoint:
         raise DiffssrError(f"{name} is neither a file nor a shipped network. Give a checkpoint, or {', '.join(known)}.")
     path = existing_file(known.get(name, name), "a checkpoint", MAX_BYTES)
     state, record = (_read_pickle if path.suffix.lower() in (".pth", ".pt", ".ckpt") else read_tensors)(path)
-    config, history = None, ()
+    config = None
+    history: tuple[dict[str, Any], ...] = ()
     if record:
         with records.parse("checkpoint", record, path) as fields:
             config = config_from(fields["config"])
