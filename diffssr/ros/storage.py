@@ -64,7 +64,7 @@ class BagFile(ABC):
 
     def unpacked(self, data: bytes, compression: str, size: int) -> bytes:
         """At most `size` bytes are unpacked, whatever the data would come to. Damage raises the library's error."""
-        import lz4.frame
+        import lz4.frame  # type: ignore[import-untyped]
         import zstandard
 
         self.check_size(size)

@@ -6,11 +6,13 @@ A subscriber in another process takes both pictures, over loopback. It needs the
 """
 
 import os
+import select
 import subprocess
 import sys
 import tempfile
 import threading
 from pathlib import Path
+from subprocess import PIPE
 
 ROOT = Path(__file__).parents[2]
 PYTHON = ROOT / ".venv-ros/bin/python"
@@ -25,10 +27,9 @@ def subscribe():
     node, got = rclpy.create_node("subscriber"), []
     for eye in ("left", "right"):
         node.create_subscription(Image, f"/diffssr/{eye}/image_rect", lambda data: got.append(len(data)), 3, raw=True)
-    try:
-        rclpy.spin(node)
-    except (KeyboardInterrupt, rclpy.executors.ExternalShutdownException):
-        print(len(got) // 2)
+    while not select.select([sys.stdin], [], [], 0)[0]:  # until its input is closed
+        rclpy.spin_once(node, timeout_sec=0.2)
+    print(len(got) // 2)
 
 
 def cpu_ms():
@@ -76,11 +77,8 @@ def measure(tree, channels, folder):
     env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     env |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_DOMAIN_ID": "17", "ROS_LOG_DIR": folder}
     env["PYTHONPATH"] = str(tree)
-    with subprocess.Popen([PYTHON, __file__, "subscribe"], env=env, stdout=subprocess.PIPE, text=True) as other:
-        try:
-            spent = subprocess.check_output([PYTHON, __file__, "publish", str(channels)], env=env)
-        finally:
-            other.terminate()
+    with subprocess.Popen([PYTHON, __file__, "subscribe"], env=env, stdin=PIPE, stdout=PIPE, text=True) as other:
+        spent = subprocess.check_output([PYTHON, __file__, "publish", str(channels)], env=env)
         return float(spent), int(other.communicate()[0])
 
 
