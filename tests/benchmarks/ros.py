@@ -33,7 +33,7 @@ def subscribe():
 
 
 def cpu_ms():
-    """Of the thread that publishes, and of DDS's own, which send again what was lost. Capture and checks are left out."""
+    """Of the thread that publishes, and of the threads in which DDS sends again what was lost."""
     others = {thread.native_id for thread in threading.enumerate()} - {threading.get_native_id()}
     tasks = [task for task in Path("/proc/self/task").iterdir() if int(task.name) not in others]
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e6
