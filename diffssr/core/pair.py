@@ -60,6 +60,17 @@ class StereoPair:
         self.channels = 1 if left.ndim == right.ndim == 2 else 3
         self._views = (left, right) if self.channels == 1 else (_rgb(left), _rgb(right))
 
+    @classmethod
+    def of(cls, pair: PairLike) -> StereoPair:
+        """From a StereoPair, or from `(left, right)`."""
+        if isinstance(pair, StereoPair):
+            return pair
+        try:
+            left, right = pair
+        except (TypeError, ValueError):
+            raise DiffssrError(f"A {type(pair).__name__} is not two views. Give (left, right).") from None
+        return cls(left, right)
+
     @property
     def left(self) -> Pixels:
         return self._expanded()[0]
@@ -95,13 +106,16 @@ class StereoPair:
 
     def greyed(self) -> StereoPair:
         """The pair's luma, as one channel."""
-        return self.map(_grey)
+        return self if self.channels == 1 else self.map(_grey)
 
     def _expanded(self) -> tuple[Pixels, Pixels]:
         # The expansion replaces the grey arrays, so that what a caller draws on `left` is not lost.
         left, right = self._views
         self._views = _rgb(left), _rgb(right)
         return self._views
+
+
+PairLike = StereoPair | tuple[Pixels, Pixels]
 
 
 def _grey(view: Pixels) -> Pixels:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import cv2
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.pair import Size, StereoPair
+from diffssr.core.pair import PairLike, Size, StereoPair
 from diffssr.core.runner import Runner
 from diffssr.data import noise
 from diffssr.formats.graph import GraphSpec
@@ -94,12 +94,12 @@ class FramedRunner(Runner):
         with self._lock:
             return self._route_for(self.rig.plan(size), grey).passes
 
-    def __call__(self, pair: StereoPair, plan: Plan | None = None) -> StereoPair:
-        return self._begin(pair, plan, noise.estimate)()
+    def __call__(self, pair: PairLike, plan: Plan | None = None) -> StereoPair:
+        return self._begin(StereoPair.of(pair), plan, noise.estimate)()
 
-    def start(self, pair: StereoPair, plan: Plan | None = None) -> Callable[[], StereoPair]:
+    def start(self, pair: PairLike, plan: Plan | None = None) -> Callable[[], StereoPair]:
         """A `plan` for this pair's size takes the place of the rig's, so the caller knows the result's geometry."""
-        return self._begin(pair, plan, self._steady)
+        return self._begin(StereoPair.of(pair), plan, self._steady)
 
     def close(self) -> None:
         with self._lock:

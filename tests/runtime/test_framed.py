@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from diffssr import DiffssrError, StereoPair, load_runner
+from diffssr import DiffssrError, StereoPair, load_runner, open_stream
 from diffssr.core.pair import Size
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.graphs.runner import OnnxRunner
@@ -46,6 +46,21 @@ def test_a_region_without_a_rig_is_a_crop():
     pair = noise_pair(40, 30)
     part = load_runner("bicubic-x2", roi="8,4,16,12")(pair)
     assert np.array_equal(part.stacked(), load_runner("bicubic-x2")(pair.crop(8, 4, 16, 12)).stacked())
+
+
+def test_two_arrays_serve_as_a_pair_and_none_as_no_rig():
+    pair, runner = noise_pair(8, 8), load_runner("bicubic-x2", rig=None)
+    for result in (runner((pair.left, pair.right)), runner.start([pair.left, pair.right])(), runner(pair.stacked())):
+        assert np.array_equal(result.stacked(), runner(pair).stacked())
+    for wrong in (None, pair.left):
+        with pytest.raises(DiffssrError, match="not two views"):
+            runner(wrong)
+
+
+@pytest.mark.parametrize("option", [{"backend": "pytorch"}, {"variant": "fp16"}, {"budget_ms": 9}])
+def test_a_setting_beside_an_open_runner_is_refused(option):
+    with pytest.raises(DiffssrError, match="already open"):
+        open_stream([noise_pair(8, 8)], model=load_runner("bicubic-x2"), **option)
 
 
 def test_a_closed_runner_says_so():
