@@ -194,9 +194,7 @@ def read_pair(left: PathLike, right: PathLike) -> StereoPair:
     return as_pair(views[0], views[1], names)
 
 
-def write_pictures(
-    pictures: Mapping[Path, Picture], *, notes: Mapping[str, str] | None = None, quick: bool = False
-) -> None:
+def write_pictures(pictures: Mapping[Path, Picture], *, notes: Mapping[str, str] | None = None) -> None:
     """None takes its name until all are written, so a pair stays a pair. A PNG keeps `notes` for `read_notes`."""
     texts = PngImagePlugin.PngInfo()
     for name, text in (notes or {}).items():
@@ -211,7 +209,7 @@ def write_pictures(
                 image.putalpha(Image.fromarray(picture.alpha))
             options: dict[str, Any] = {
                 "pnginfo": texts,
-                "compress_level": 1 if quick else 4,
+                "compress_level": 4,
                 "quality": 95,
                 "lossless": True,
             }

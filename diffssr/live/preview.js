@@ -92,9 +92,9 @@ function showFacts(s, state) {
   const simulated = s.backend === "onnxruntime-cpu" && s.precision !== "fp32";
   const precision = s.precision && `${s.precision.toUpperCase()}${simulated ? ", computed in FP32" : ""}`;
   const texts = {
-    "cause": s.rig?.cause, "remedy": s.rig?.remedy, "source": s.source, "rig-name": s.rig_name ?? "none",
+    "cause": s.rig?.cause, "remedy": s.rig?.remedy, "source": s.source, "rig-name": s.rig_name ?? (s.source && "none"),
     "row-error": figure(s.rig?.row_error, "px"), "skew": figure(s.skew_ms, "ms"),
-    "model": s.model ?? "none: raw pairs", "backend": s.backend, "precision": precision,
+    "model": s.model ?? (s.source && "none: raw pairs"), "backend": s.backend, "precision": precision,
     "sizes": sizes.filter((size, i) => size && size !== sizes[i - 1]).join(" → ") || null,
     "frames": s.frames, "dropped": s.dropped, "unpaired": s.unpaired, "reconnects": s.reconnects,
   };

@@ -87,7 +87,8 @@ class Preview(ThreadingHTTPServer):
         """Of the newest frame, or of the one in the last still. Each is encoded once for all viewers."""
         with self._encoding:
             still = self._encoded.get(("/still.png", False)) if of_still else None
-            if (frame := still.of if still else self.stream and self.stream.newest) is None:
+            newest = self.stream.newest if self.stream else None
+            if (frame := still.of if still else newest) is None:
                 return None
             key = path, half and path == "/frame.jpg"
             if key not in self._encoded or self._encoded[key].of is not frame:
@@ -144,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
         if url.path == "/status.json":
             return self._send_json(self.server.status(*query.get("viewer", [])[:1]))
         if url.path == "/summary.json":
-            return self._send_json(self.server.stream and self.server.stream.summary())
+            return self._send_json(self.server.stream.summary() if self.server.stream else None)
         if url.path == "/events":
             return self._send_events()
         return self.send_error(HTTPStatus.NOT_FOUND)

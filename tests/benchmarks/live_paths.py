@@ -104,16 +104,16 @@ def previewed():
     free_the_engine()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    costs = []
-    pairs = (diffssr.StereoPair(*FOOTAGE[i % len(FOOTAGE)]) for i in range(16))
+    costs = {"?half=1": [], "": []}  # a page on a 1920-pixel screen asks for the first until it is zoomed
+    pairs = (diffssr.StereoPair(*FOOTAGE[i % len(FOOTAGE)]) for i in range(20))
     with diffssr.open_stream(pairs, preview=address, **MODEL) as stream:
-        for _ in stream:
+        for _, query in zip(stream, itertools.cycle(costs)):
             time.sleep(0.2)  # until the loop has filled its queues and rests
             began = time.process_time()
-            with urllib.request.urlopen(f"http://{address}/frame.jpg") as answer:
+            with urllib.request.urlopen(f"http://{address}/frame.jpg{query}") as answer:
                 answer.read()
-            costs.append(time.process_time() - began)
-    return {"CPU ms": 1e3 * np.median(costs)}
+            costs[query].append(1e3 * (time.process_time() - began))
+    return {"CPU ms": np.median(costs["?half=1"]), "CPU ms, zoomed in": np.median(costs[""])}
 
 
 def bicubic():

@@ -52,7 +52,5 @@ for name, (source, rig) in CAMERAS.items():
         for live in (True, False):
             read, bits = through_a_file(ours, qp, live)
             kept = score(read)
-            print(
-                f"  --qp {qp} from a {'camera' if live else 'file'}: {kept:.2f}%, "
-                f"which is {(kept - low) / (high - low):.0%} of the gain, in {bits:.2f} bits a pixel"
-            )
+            origin = "camera" if live else "file"
+            print(f"  --qp {qp} from a {origin}: {kept:.2f}%, or {kept - high:+.2f} points, in {bits:.2f} bits a pixel")
