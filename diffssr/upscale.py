@@ -98,7 +98,7 @@ def upscale_files(
         max_skew_ms: Where the eyes pair by time, leave out pictures further apart. By default half a frame.
         bit_depth: How many bits of a 16-bit picture are used. By default the fewest that hold its values.
         topics: A bag's left and right image topics, if it has several.
-        qp: A video's H.264 quantiser, from 0 to 51. A higher one gives a smaller file with less detail. By default 8.
+        qp: A video's H.264 quantiser, from 0 to 51. A higher one gives a smaller file with less detail. By default 6.
         keep_topics: From a bag to an .mcap the other topics are copied too, unless this is False.
         rig: Rig files or a Rectifier. The output is then rectified, and gets `camera_info` files.
         baseline_mm: The distance between the cameras, if the rig's unit is unclear.

@@ -54,7 +54,7 @@ Rectify = Annotated[
 ]
 Roi = Annotated[str | None, option("X,Y,W,H", "Upscale only this part of the rectified views.", GEOMETRY)]
 Qp = Annotated[
-    int | None, option("0..51", "A video's H.264 quantiser. Higher is smaller, with less detail. By default 8.", OUTPUT)
+    int | None, option("0..51", "A video's H.264 quantiser. Higher is smaller, with less detail. By default 6.", OUTPUT)
 ]
 KeepTopics = Annotated[
     bool | None,

@@ -16,7 +16,7 @@ from diffssr.data.video import VIDEO_SUFFIXES, Timing, open_container
 
 # The quantiser is constant, because x264's CRF takes bits from whatever moves, where only a person would not miss them.
 # `python -m tests.benchmarks.video_quality` measures what each value keeps.
-DEFAULT_QP, MAX_QP = 8, 51
+DEFAULT_QP, MAX_QP = 6, 51
 # Fragments are complete as they are written, so a recording outlives a crash or a full disk.
 CRASH_SAFE = {
     "movflags": "frag_every_frame+empty_moov+default_base_moof",
@@ -35,7 +35,8 @@ class VideoWriter:
         self._container = av.open(str(path.resolve()), "w", kind, container_options=CRASH_SAFE if live else {})
         self._timing, self._last = timing, -1
         self._stream = self._container.add_stream("libx264", rate=timing.rate)
-        speed = {"preset": "ultrafast", "tune": "zerolatency"} if live else {"preset": "veryfast"}
+        # Slower presets smooth faint texture away. CABAC changes no pixel, and trades time for a smaller file.
+        speed = {"preset": "ultrafast"} | ({"tune": "zerolatency"} if live else {"coder": "cabac"})
         # With B-frames, MP4 gets the length of uneven footage wrong.
         self._stream.options = {"qp": str(qp), "bf": "0", **speed}
         # One tag only: FFmpeg 9 cannot convert a file that has both.

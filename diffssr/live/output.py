@@ -41,7 +41,7 @@ def run_stream(
         stream: From `open_stream`.
         output: A video, an .mcap, a folder of images or a GStreamer pipeline. With none, the frames are only counted.
         frames: Stop after this many pairs.
-        qp: A video's H.264 quantiser, from 0 to 51. A higher one gives a smaller file with less detail. By default 8.
+        qp: A video's H.264 quantiser, from 0 to 51. A higher one gives a smaller file with less detail. By default 6.
         camera_info: The folder for the output's `camera_info` files, which need a rig. By default beside the output.
         keep_topics: From a bag to an .mcap the other topics are copied too, unless this is False.
     """
