@@ -23,7 +23,8 @@ from diffssr.runtime.opened import Form
 log = logging.getLogger(__name__)
 
 LARGEST_ESTIMATED = Size(1600, 1200)  # larger views are tiled, so their estimate is scaled by area
-SLOW_MS = 500  # a pair that takes longer is timed only once
+SLOW_MS = 1000  # a pair that takes longer is timed only once
+LEAST_SIDE = 32  # of a size that is worth advising
 HEADROOM = 0.9  # of the limit, for a size that is advised: time does not fall quite as fast as the area
 
 
@@ -123,6 +124,6 @@ def _latency(runner: FramedRunner, first: StereoPair, limit: Limit) -> float:
 def _advice(runner: FramedRunner, first: StereoPair, ms: float, limit: Limit) -> str:
     shrink = math.sqrt(HEADROOM * limit.ms / ms)
     size = Size(*(int(side * shrink) // 8 * 8 for side in runner.rig.plan(first.size).size))
-    if 0 in size:
+    if min(size) < LEAST_SIDE:
         return "No useful size would keep up on this machine."
     return f"About {size} would keep up, as the camera's size, a --roi or a --resize."

@@ -41,9 +41,10 @@ def timings(monkeypatch, caplog):
 
 def camera(rate):
     """Its stamps give the rate, whatever the load on this machine."""
+    pair = noise_pair(160, 120)
     for i in itertools.count():
         time.sleep(0.002)
-        yield noise_pair(64, 48), i / rate
+        yield pair, i / rate
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def camera(rate):
         (60, None, "lite-x2", "cam-x2 takes 25.0 ms"),
         (30, 15, "lite-x2", "--budget allows 15.0 ms"),
         (60, 100, "lite-x2", "60 pairs a second allow 16.7 ms"),
-        (30, 2, "lite-x2", "About 24x16 would keep up"),
+        (30, 2, "lite-x2", "About 72x56 would keep up"),
     ],
 )
 def test_a_camera_gets_the_best_model_that_holds_its_rate(timings, caplog, rate, budget, chosen, words):
