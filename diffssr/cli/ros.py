@@ -97,4 +97,5 @@ def command(
         ctx.obj, source, right, model=network.wrap(model), timeout=camera.timeout, frames=frames, frame_id=frame_id,
         rgb=rgb, **options,
     )  # fmt: skip
-    emit(as_json, summary, f"{summary.frames} pairs with {summary.model} on {summary.backend}: {summary.line()}.")
+    how = f" with {summary.model} on {summary.backend}" if summary.model else ""
+    emit(as_json, summary, f"{summary.frames} pairs{how}: {summary.line()}.")

@@ -94,7 +94,7 @@ function showFacts(s, state) {
   const texts = {
     "cause": s.rig?.cause, "remedy": s.rig?.remedy, "source": s.source, "rig-name": s.rig_name ?? (s.source && "none"),
     "row-error": figure(s.rig?.row_error, "px"), "skew": figure(s.skew_ms, "ms"),
-    "model": s.model ?? (s.source && "none: raw pairs"), "backend": s.backend, "precision": precision,
+    "model": s.model ?? (s.output_size && "none: raw pairs"), "backend": s.backend, "precision": precision,
     "sizes": sizes.filter((size, i) => size && size !== sizes[i - 1]).join(" → ") || null,
     "frames": s.frames, "dropped": s.dropped, "unpaired": s.unpaired, "reconnects": s.reconnects,
   };

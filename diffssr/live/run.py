@@ -104,7 +104,8 @@ def open_stream(
         frames = open_source(
             source, right, capture, live=live, raw=raw, topics=topics, rig=asked, baseline_mm=baseline_mm
         )
-        stream = Stream(frames, _rig_of(frames, asked) if upscaler else asked, upscaler.name if upscaler else None)
+        name = upscaler.name(frames) if upscaler else None
+        stream = Stream(frames, asked if raw else _rig_of(frames, asked), name, raw=raw)
         failing.enter_context(stream)
         if page:
             page.stream = stream
@@ -115,7 +116,8 @@ def open_stream(
         first = stream.connect()
         if upscaler:
             settled = Rig.of(upscaler.rig(_rig_of(frames, asked)), baseline_mm=baseline_mm)
-            if not isinstance(frames, RecordingSource):  # whose reader has done this
+            # The reader has fitted a recording's rig, unless that came only now, from a bundle.
+            if not (isinstance(frames, RecordingSource) and frames.recording.rig.has_cameras):
                 settled = fitted(settled, first.pair)
             stream.run(first, settled, partial(upscaler.open, frames, settled, first.pair))
         else:

@@ -21,7 +21,7 @@ RECENT_SECONDS = 3.0
 @dataclass(frozen=True)
 class Summary:
     backend: str
-    model: str | None  # None for raw pairs
+    model: str | None  # None for raw pairs, and until one has been chosen
     frames: int
     dropped: int  # pairs overtaken by a newer one
     unpaired: int  # single pictures with no partner within the skew
@@ -58,7 +58,7 @@ class Status:
     source: str | None = None
     live: bool = False
     rig_name: str | None = None
-    model: str | None = None  # None for raw pairs
+    model: str | None = None  # None for raw pairs, and until one has been chosen
     backend: str | None = None
     precision: str | None = None
     input_size: Size | None = None  # of one view, as the source gives it

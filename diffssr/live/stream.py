@@ -40,11 +40,11 @@ def ending(error: BaseException | None) -> tuple[State, str]:
 class Stream:
     """Iterate for upscaled frames. Use it in a `with` block: leaving that releases the cameras and the GPU."""
 
-    def __init__(self, source: Source, rig: Rig, model: str | None) -> None:
-        """`model` is its name, or None for raw pairs."""
+    def __init__(self, source: Source, rig: Rig, model: str | None, *, raw: bool) -> None:
         self.source = source
         self.rig = rig
-        self.model = model
+        self.model = model  # None for raw pairs, and until a model has been chosen
+        self.raw = raw
         self.newest: Processed | None = None  # that the consumer was given
         self.owned = ExitStack()  # closed last, once no pair is under way
         self._state: tuple[State, str] = "starting", f"Waiting for the first pair from {source.name}."
@@ -81,7 +81,8 @@ class Stream:
             self._watch = RigWatch(rig, self.source.arrangement)
             self.owned.callback(self._watch.finish)
             self._watch.start(first.pair)
-            self._state = "building", f"Opening {self.model}. On a GPU, the first run at each size takes minutes."
+            step = f"Opening {self.model}" if self.model else "Choosing the best model that keeps up"
+            self._state = "building", f"{step}. On a GPU, the first run at each size takes minutes."
             self._runner = open_runner()
             self.owned.callback(self._runner.close)
             self.rig = self._runner.rig
@@ -176,7 +177,7 @@ class Stream:
         meter, live = self._meter, self.source.live
         usual, worst = meter.percentile(50), meter.percentile(99)
         return Summary(
-            backend=self._runner.backend if self._runner else "raw" if self.model is None else "none",
+            backend=self._runner.backend if self._runner else "raw" if self.raw else "none",
             model=self.model,
             frames=meter.frames,
             dropped=self._dropped(),
@@ -199,7 +200,7 @@ class Stream:
         stalled_by, held = self._stall(times) if state == "live" else (None, 0.0)
         if stalled_by:
             detail = f"The {stalled_by} has held one pair for {held:.0f} s."
-        stages = ("capture",) * source.live + ("model",) * (self.model is not None) + ("output",)
+        stages = ("capture",) * source.live + ("model",) * (not self.raw) + ("output",)
         return Status(
             state=state,
             detail=source.trouble or detail if state == "starting" else detail,

@@ -62,9 +62,11 @@ class GivenUpscaler:
             raise DiffssrError(
                 f"A Runner that is already open has its own settings. Give {' and '.join(idle)} when opening it."
             )
-        self.name = runner.model if isinstance(runner, FramedRunner) else type(runner).__name__
         self._runner = runner
         self._order = choice.running.rectify
+
+    def name(self, source: Source) -> str:
+        return self._runner.model if isinstance(self._runner, FramedRunner) else type(self._runner).__name__
 
     def rig(self, asked: Rig) -> Rig:
         """The cameras, the region and the size that were asked for, and the runner's own where none was."""
@@ -81,7 +83,11 @@ class NamedUpscaler:
     def __init__(self, choice: ModelChoice) -> None:
         self._choice = choice
         self._model = resolve(cast(Model, DEFAULT_MODEL if choice.model is None else choice.model), choice.strip)
-        self.name = self._model.name
+
+    def name(self, source: Source) -> str | None:
+        """None if the model is to be chosen by its speed, once the first pair has come."""
+        is_free = self._choice.model is None and self._choice.strip is None
+        return None if is_free and (source.live or self._choice.budget_ms) else self._model.name
 
     def rig(self, asked: Rig) -> Rig:
         return completed(asked, self._model.bundle)
@@ -101,8 +107,8 @@ class NamedUpscaler:
         if self._choice.tile and not (spec and source.live):
             log.warning("--tile changes nothing here: it is for a live source with a stored bundle, graph or engine.")
         if spec and source.live and not self._choice.tile:
-            _check_fit(self.name, spec.size, rig.plan(first.size), running.rectify)
-        if self._choice.model is None and self._choice.strip is None:
+            _check_fit(self._model.name, spec.size, rig.plan(first.size), running.rectify)
+        if self.name(source) is None:
             rate = (source.rate(RATE_WAIT) or float(source.timing.rate)) if source.live else None
             if limit := Limit.of(rate, self._choice.budget_ms):
                 return open_best(rig, running, first, limit)

@@ -14,7 +14,6 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import StereoPair
 from diffssr.rig.geometry import Matrix
 from diffssr.rig.plan import Plan
-from diffssr.rig.reading import is_kitti
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
 
@@ -82,15 +81,12 @@ def _remedy(raw: StereoPair, plan: Plan) -> str:
 
 def fitted(rig: Rig, first: StereoPair) -> Rig:
     """The reading of a rig's files that suits this footage, where its size alone does not tell."""
-    cameras = rig.cameras
-    if cameras is None or not rig.files:
+    if rig.cameras is None or not rig.files:
         return rig
-    if not callable(cameras.source) and not cameras.choice and first.is_grey() and is_kitti(cameras.source):
-        log.info("The views are grey, so KITTI's grey cameras, 0 and 1, are used.")
-        cameras = replace(cameras, choice=("0", "1"))
-        rig = replace(rig, cameras=cameras)
+    if (cameras := rig.cameras.suiting(first)) is not rig.cameras:
+        rig = rig.with_cameras(cameras)
     if rig.unframed().plan(first.size).warp and judge(first).state == "ok" and judge(first, rig).state == "rows apart":
-        passing = replace(rig, cameras=replace(cameras, rectified=True))
+        passing = rig.with_cameras(replace(cameras, rectified=True))
         with suppress(DiffssrError):  # its files may not describe rectified views of this size
             if not passing.plan(first.size).warp:
                 log.warning("The views are already rectified, so they keep their pixels and take the rig's geometry.")

@@ -118,7 +118,7 @@ class Rectifier:
     @property
     def _last(self) -> Plan | None:
         """The rig's cache also knows of the pairs that went through a runner or a stream with this Rectifier."""
-        return self.rig.cache[0] if self.rig.cache else None
+        return self.rig.cache[0][1] if self.rig.cache else None
 
 
 RigFiles = PathLike | Sequence[PathLike] | Rectifier | Rig | None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,10 +23,12 @@ from diffssr.rig.containers import Document
 from diffssr.rig.framing import Roi, RoiLike, SizeLike, resized_to
 from diffssr.rig.geometry import Eye, Geometry, RigError
 from diffssr.rig.plan import Plan
-from diffssr.rig.reading import assemble
+from diffssr.rig.reading import assemble, is_kitti
 
 if TYPE_CHECKING:
     from diffssr.rig.rectifier import RigFiles
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 10**8  # some files hold their remap tables
 BASELINES_MM = (0.1, 1e6)
@@ -39,6 +42,21 @@ class Cameras:
     choice: tuple[str, ...] = ()  # the names of the left and the right camera
     rectified: bool = False  # whether the views already are
     _known: dict[Size, Geometry] = field(default_factory=dict, init=False)  # so that no warning is repeated
+    _suited: dict[bool, Cameras] = field(default_factory=dict, init=False)  # likewise, by whether the views are grey
+
+    def suiting(self, pair: StereoPair) -> Cameras:
+        """KITTI's files hold a grey and a colour stereo camera. Unless the user has chosen one, the pair does."""
+        if not self._is_undecided:
+            return self
+        if (grey := pair.is_grey()) not in self._suited:
+            kind, choice = ("grey", ("0", "1")) if grey else ("colour", ("2", "3"))
+            log.info("The views are %s, so KITTI's %s cameras, %s and %s, are used.", kind, kind, *choice)
+            self._suited[grey] = replace(self, choice=choice)
+        return self._suited[grey]
+
+    @cached_property
+    def _is_undecided(self) -> bool:
+        return not self.choice and not callable(self.source) and is_kitti(self.source)
 
     def at(self, raw: Size) -> Geometry:
         if raw in self._known:
@@ -59,8 +77,8 @@ class Rig:
     baseline_mm: float | None = None  # in place of the cameras' own
     roi: Roi | None = None
     resize: Size | None = None
-    # The newest plan, whose remap tables are costly to make. No result of a Rig depends on it.
-    cache: list[Plan] = field(default_factory=list, init=False, compare=False, repr=False)
+    # The newest plan, whose remap tables are costly to make, with its cameras. No result of a Rig depends on it.
+    cache: list[tuple[Cameras | None, Plan]] = field(default_factory=list, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         shortest, longest = BASELINES_MM
@@ -114,26 +132,36 @@ class Rig:
         rig = self if roi is None else replace(self, roi=Roi.of(roi))
         return rig if resize is None else replace(rig, resize=resized_to(resize))
 
+    def with_cameras(self, cameras: Cameras) -> Rig:
+        """Another reading of the same files. It shares the cache, so a Rectifier of this rig answers for it too."""
+        rig = replace(self, cameras=cameras)
+        object.__setattr__(rig, "cache", self.cache)
+        return rig
+
     def unframed(self) -> Rig:
         return replace(self, roi=None, resize=None) if self.roi or self.resize else self
 
     def plan(self, size: SizeLike) -> Plan:
         """What happens to raw views of `size`. An error says why the cameras or the region do not fit them."""
-        raw = size if isinstance(size, Size) else Size.of(size)
-        plan = self.cache[0] if self.cache else None
-        if plan is None or plan.raw != raw:
-            plan = Plan(raw, self._geometry(raw), self.roi, self.resize)
-            self.cache[:] = [plan]
+        return self._plan(size if isinstance(size, Size) else Size.of(size), self.cameras)
+
+    def plan_for(self, pair: StereoPair) -> Plan:
+        """As `plan`, with the cameras that suit this pair."""
+        return self._plan(pair.size, self.cameras and self.cameras.suiting(pair))
+
+    def _plan(self, raw: Size, cameras: Cameras | None) -> Plan:
+        used, plan = self.cache[0] if self.cache else (None, None)
+        if plan is None or plan.raw != raw or used is not cameras:
+            plan = Plan(raw, cameras and self._geometry(cameras, raw), self.roi, self.resize)
+            self.cache[:] = [(cameras, plan)]
         return plan
 
     def rectify(self, pair: StereoPair, *, interpolation: int = cv2.INTER_LINEAR) -> StereoPair:
-        return self.plan(pair.size).apply(pair, interpolation)
+        return self.plan_for(pair).apply(pair, interpolation)
 
-    def _geometry(self, raw: Size) -> Geometry | None:
-        if self.cameras is None:
-            return None
+    def _geometry(self, cameras: Cameras, raw: Size) -> Geometry:
         with _blaming(self.files):
-            geometry = self.cameras.at(raw)
+            geometry = cameras.at(raw)
             if self.baseline_mm:
                 return geometry.with_baseline(self.baseline_mm / 1000)
             if 1000 * geometry.baseline < BASELINES_MM[0]:

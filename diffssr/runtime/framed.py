@@ -110,7 +110,7 @@ class FramedRunner(Runner):
         self, pair: StereoPair, plan: Plan | None, estimate: Callable[[StereoPair], float]
     ) -> Callable[[], StereoPair]:
         with self._lock:
-            route = self._route_for(plan or self.rig.plan(pair.size), pair.channels == 1)
+            route = self._route_for(plan or self.rig.plan_for(pair), pair.channels == 1)
             pair = route.prepare(pair)
             if self._model.takes_noise:
                 asked = self.denoise  # another thread may set it

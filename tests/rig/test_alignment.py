@@ -2,10 +2,11 @@ import cv2
 import numpy as np
 import pytest
 
-from diffssr import Rectifier, StereoPair
+from diffssr import Rectifier, StereoPair, load_runner, open_stream
+from diffssr.live import upscaler
 from diffssr.rig.alignment import fitted, judge
 from diffssr.rig.rig import Rig
-from tests.support import making, rigs
+from tests.support import bags, making, rigs
 
 BICUBIC = ("--model", "bicubic-x2")
 RIG = Rectifier.from_matrices(rigs.K[0], rigs.D[0], rigs.K[1], rigs.D[1], rigs.R, rigs.T)
@@ -44,6 +45,14 @@ def test_grey_views_get_kittis_grey_cameras(tmp_path):
     (file,), pair = rigs.write(tmp_path, [text]), making.noise_pair(32, 24)
     for name, views, metres in ((file, pair, 0.5), (file, pair.greyed(), 0.54), (f"{file}:2,3", pair.greyed(), 0.5)):
         assert fitted(Rig.of(name), views).plan(pair.size).baseline == pytest.approx(metres)
+    called, given = Rectifier(file), Rectifier(file)
+    with load_runner("bicubic-x2", rig=given) as runner:
+        for views, metres in ((pair.greyed(), 0.54), (pair, 0.5), (StereoPair(*pair.greyed().stacked()), 0.54)):
+            runner(views)
+            called(views)
+            assert [each.baseline for each in (runner.rectifier, given, called)] == pytest.approx([metres] * 3)
+    with open_stream([pair], model="bicubic-x2", rig=given) as stream:
+        assert [frame.baseline for frame in stream] == [given.baseline] == pytest.approx([0.5])
 
 
 def test_a_blank_pair_is_not_judged():
@@ -107,3 +116,14 @@ def test_swapped_eyes_are_named_without_a_rig(cli, lr, tmp_path):
     making.save_pair(tmp_path, lr)
     assert "warning" not in cli("stream", tmp_path, *BICUBIC).err
     assert "Take --swap away" in cli("stream", tmp_path, "--swap", *BICUBIC).err
+
+
+def test_a_bundles_rig_does_not_rectify_a_bag_twice(tmp_path, monkeypatch):
+    rig = Rig.of(rigs.write(tmp_path, rigs.texts()["ros"]))
+    monkeypatch.setattr(upscaler, "completed", lambda asked, _: asked if asked.has_cameras else rig)
+    pair = RIG(rigs.plane_pair(np.array([0, 0, 1.5]), np.array([0, 0, 1])))
+    with open_stream(
+        bags.write(tmp_path / "a.mcap", bags.Messages().camera([pair], info=False)), model="bicubic-x2"
+    ) as s:
+        (frame,) = s
+    assert np.array_equal(frame.small.views, pair.views) and frame.baseline
