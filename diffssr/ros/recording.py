@@ -13,7 +13,7 @@ from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, cache_folder
-from diffssr.ros import serialising
+from diffssr.ros import serialising, storage
 from diffssr.ros.chunked import McapFile, Ros1File
 from diffssr.ros.database import SqliteFile
 from diffssr.ros.parts import METADATA, NAME, parts_of
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 KINDS: dict[str, type[BagFile]] = {"mcap": McapFile, "db3": SqliteFile, "bag": Ros1File}
 ZSTD = b"\x28\xb5\x2f\xfd"  # no serialised message starts like this
+MAX_RATIO = 1000  # of a large file's size to its packed size. Cameras' pictures come nowhere near it
+PIECE = 1 << 17  # bytes unpacked at a time: one block of zstd
 
 
 class BagRecording:
@@ -61,10 +63,18 @@ class BagRecording:
 
         folder = tempfile.mkdtemp(dir=cache_folder("bags"))  # /tmp can be memory
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        with file.open("rb") as packed:
+        limit = max(storage.MAX_BYTES, MAX_RATIO * file.stat().st_size)
+        with zstandard.ZstdDecompressor().stream_reader(file.open("rb"), read_across_frames=True) as packed:
             try:
                 with Path(folder, "unpacked").open("wb") as plain, suppress(zstandard.ZstdError):
-                    zstandard.ZstdDecompressor().copy_stream(packed, plain)
+                    while piece := packed.read1(PIECE):
+                        if plain.tell() + len(piece) > limit:
+                            raise TooLargeError(
+                                f"{file} unpacks to over {MAX_RATIO} times its size, and to over "
+                                f"{storage.MAX_BYTES // 10**6} MB, the limit for a bag. "
+                                "If that is right, unpack it yourself with `zstd -d`."
+                            )
+                        plain.write(piece)
             except OSError as error:
                 raise DiffssrError(
                     f"Cannot unpack {file} into {folder}: {error.strerror}. Set DIFFSSR_CACHE to a folder with room."

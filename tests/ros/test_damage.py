@@ -132,6 +132,24 @@ def test_an_oversize_message_is_refused_before_it_is_unpacked(tmp_path, monkeypa
     refused_in_little_memory(path, "over 1 MB, the limit for a bag")
 
 
+def test_a_packed_file_is_refused_before_it_fills_the_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "MAX_BYTES", 10**6)
+    monkeypatch.setenv("DIFFSSR_CACHE", str(tmp_path / "cache"))
+    (path := tmp_path / "a.db3.zstd").write_bytes(zstandard.compress(bytes(3 * 10**7)))
+    with pytest.raises(DiffssrError, match="unpacks to over 1000 times"):
+        StereoBag(path)
+    assert sum(file.stat().st_size for file in tmp_path.rglob("unpacked")) < 2 * 10**6
+
+
+def test_a_packed_file_of_several_frames_is_read_as_far_as_it_goes(tmp_path):
+    whole = bags.write(tmp_path / "a.mcap", ROS.camera(PAIRS)).read_bytes()
+    packed = b"".join(zstandard.compress(whole[at : at + 20_000]) for at in range(0, len(whole), 20_000))
+    (path := tmp_path / "b.mcap.zstd").write_bytes(packed)
+    assert true_pairs(StereoBag(path)) == list(range(60))
+    path.write_bytes(packed[: len(packed) * 3 // 4] + b"damage" * 9999)
+    assert true_pairs(StereoBag(path))[:30] == list(range(30))
+
+
 def test_a_message_that_does_not_state_its_size_is_held_to_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "MAX_BYTES", 10**6)
     with closing(sqlite3.connect(path := bags.write(tmp_path / "a.db3", ROS.camera(PAIRS[:1])))) as database:
