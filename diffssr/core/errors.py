@@ -12,7 +12,7 @@ _USER = re.compile(r"(?i)(?<=[a-z0-9]{2}:)([/\\]{1,3})(?![/\\]|\*\*\*@)(?:[^\s/:
 # The same, typed with no scheme.
 _BARE_USER = re.compile(r"(?<![\w.@%+/:-])[\w.@%+-]+:[^\s/\\]\S*@(?=[\w\[])")
 _PROPERTY = re.compile(
-    r"""(?i)(?<![\w-])([\w-]*(?:password|passwd|passphrase|pwd|pass|pw|token|secret)\s*=\s*)("[^"]*"|'[^']*'|[^\s&]+)"""
+    r"""(?i)(?<![\w-])([\w-]*(?:password|passwd|passphrase|pwd|pass|pw|token|secret|auth|api[-_]?key)\s*=\s*)("[^"]*"|'[^']*'|[^\s&]+)"""
 )
 
 

@@ -20,6 +20,11 @@ def test_an_error_never_holds_a_password(url):
     assert "hunter2" not in message and message.count("127.0.0.1/a") == 2 and redacted(message) == message
 
 
+@pytest.mark.parametrize("name", ["pwd", "auth", "api_key", "apiKey"])
+def test_a_secret_in_a_query_is_hidden(name):
+    assert redacted(f"http://127.0.0.1/a?{name}=hunter2&fps=5") == f"http://127.0.0.1/a?{name}=***&fps=5"
+
+
 @pytest.mark.parametrize(
     "text", ["rtsp://127.0.0.1:554/a", "net.py:make gave NaN.", "C:/runs/a@2.png", "/data/12:30/a@2x.png: no pair"]
 )
