@@ -26,7 +26,7 @@ from diffssr.data.reader import ImageRecording, open_recording
 from diffssr.data.recording import Recording, Take, TimedPair
 from diffssr.data.resize import resize
 from diffssr.data.video import VIDEO_SUFFIXES
-from diffssr.formats.artifacts import Model, name_of
+from diffssr.formats.artifacts import Model
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.live.opening import source_of
 from diffssr.live.output import Output
@@ -46,7 +46,6 @@ from diffssr.runtime.tiling import MAX_DISPARITY
 EYES = ("left", "right")
 # The notes in a batch's outputs: a hash of all that made the picture, and a hash of the run that it belongs to.
 STAMP, RUN = "diffssr", "diffssr run"
-MODEL = "diffssr model"  # the note in every PNG that names what made it
 
 
 @dataclass
@@ -134,7 +133,7 @@ def upscale_files(
 def _upscale_stream(recording: Recording, output: Output, model: Model, running: dict[str, Any]) -> Upscaled:
     with open_stream(source_of(recording), model=model, on_start=output.check, **running) as stream:
         summary = output.run(stream)
-    return Upscaled(summary.backend, summary.frames, model=name_of(model))
+    return Upscaled(summary.backend, summary.frames, model=summary.model or "")
 
 
 def _upscale_pair(recording: ImageRecording, output: Path, model: Model, running: dict[str, Any]) -> Upscaled:
@@ -267,7 +266,7 @@ class _PairWriter:
         self, runner: FramedRunner, timed: TimedPair, targets: list[Path], notes: dict[str, str] | None = None
     ) -> None:
         pair, layout = runner(timed.pair), timed.arrangement.layout
-        notes = {MODEL: Path(runner.model).name} | (notes or {})
+        notes = {images.MODEL_NOTE: Path(runner.model).name} | (notes or {})
         alphas = self._alphas(timed.views, pair.size)
         greys = [view.pixels.ndim == 2 for view in timed.views]
         views = pair.views if all(greys) else (pair.left, pair.right)

@@ -23,15 +23,15 @@ class BitDepth:
     """The depth of one source, shared by both eyes: the one given, or else the smallest that has held every picture."""
 
     def __init__(self, name: str, given: int | None = None) -> None:
-        self.bits = given  # None until a 16-bit picture has come
+        self.bits = given  # or None until it has been found
         self._name, self._given = name, given
-        self._is_used = False
+        self.is_used = False  # whether a 16-bit picture has come
         self._said: set[str] = set()
 
     def look(self, views: Sequence[Samples], *, stated: bool = False) -> None:
         """Widen the depth to hold these views, unless their file has `stated` its own."""
         for view in (view for view in views if view.itemsize == 2):
-            self._is_used = True
+            self.is_used = True
             if not (self._given or stated or self.bits == 16):
                 self.bits = max(self.bits or 0, _needed(view))
 
@@ -40,7 +40,7 @@ class BitDepth:
         deep = [view for view in views if view.itemsize == 2]
         if not deep:
             return list(views)
-        self._is_used = True
+        self.is_used = True
         if self._given:
             white = 2**self._given - 1
             if max(view.max() for view in deep) > white:
@@ -57,7 +57,7 @@ class BitDepth:
 
     def refuse_if_idle(self) -> None:
         """Call it once the first pictures have been seen."""
-        if self._given and not self._is_used:
+        if self._given and not self.is_used:
             raise DiffssrError(f"--bit-depth is for 16-bit pictures, and {self._name} has none. Leave it out.")
 
     def _say(self, news: str) -> None:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any, cast
 
@@ -27,6 +28,8 @@ NAMES = "PNG, JPEG, TIFF, WebP, BMP or PGM"
 SUFFIXES = {".png", ".jpg", ".jpeg", ".mpo", ".jps", ".pns", ".tif", ".tiff", ".webp", ".bmp", ".pgm", ".ppm", ".pnm"}
 STEREO_SUFFIXES = {".mpo", ".jps", ".pns"}  # read, but not written
 UNREAD_SUFFIXES = {".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw", ".exr", ".jxl"}
+MODEL_NOTE = "diffssr model"  # in every PNG that a model made, with its name
+PNG_HEADER = 33  # bytes: the signature and the IHDR chunk
 NEW_SUBFILE_TYPE, REDUCED_OR_MASK, MAX_SAMPLE_VALUE = 254, 0b101, 281  # of TIFF
 
 
@@ -196,9 +199,6 @@ def read_pair(left: PathLike, right: PathLike) -> StereoPair:
 
 def write_pictures(pictures: Mapping[Path, Picture], *, notes: Mapping[str, str] | None = None) -> None:
     """None takes its name until all are written, so a pair stays a pair. A PNG keeps `notes` for `read_notes`."""
-    texts = PngImagePlugin.PngInfo()
-    for name, text in (notes or {}).items():
-        texts.add_text(name, text)
     with ExitStack() as drafts:
         for path, picture in pictures.items():
             image = Image.fromarray(picture.pixels)
@@ -208,7 +208,7 @@ def write_pictures(pictures: Mapping[Path, Picture], *, notes: Mapping[str, str]
                     raise DiffssrError(f"{path.name} cannot keep the input's alpha. Write a .png.")
                 image.putalpha(Image.fromarray(picture.alpha))
             options: dict[str, Any] = {
-                "pnginfo": texts,
+                "pnginfo": _texts(notes or {}),
                 "compress_level": 4,
                 "quality": 95,
                 "lossless": True,
@@ -220,6 +220,22 @@ def write_pictures(pictures: Mapping[Path, Picture], *, notes: Mapping[str, str]
                 raise DiffssrError(f"Cannot write {path}: {error}. Write a .png.") from error
             except OSError as error:
                 raise cannot_write(path, error) from error
+
+
+def quick_png(view: Pixels, notes: Mapping[str, str]) -> bytes:
+    """For a stream. OpenCV matches only runs, which for photographs is about as small as zlib's usual search."""
+    png = cv2.imencode(".png", view if view.ndim == 2 else cv2.cvtColor(view, cv2.COLOR_RGB2BGR))[1].data
+    texts = BytesIO()
+    for kind, data, *_ in _texts(notes).chunks:
+        PngImagePlugin.putchunk(texts, kind, data)
+    return b"".join((png[:PNG_HEADER], texts.getvalue(), png[PNG_HEADER:]))
+
+
+def _texts(notes: Mapping[str, str]) -> PngImagePlugin.PngInfo:
+    texts = PngImagePlugin.PngInfo()
+    for name, text in notes.items():
+        texts.add_text(name, text)
+    return texts
 
 
 def read_notes(path: Path) -> Mapping[Any, Any]:

@@ -23,7 +23,8 @@ from diffssr.data.stamps import SECOND, folder_stamps
 from diffssr.data.video import StereoVideo, Timing
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
-from diffssr.ros.bags import StereoBag, is_bag
+from diffssr.ros.bags import StereoBag
+from diffssr.ros.parts import is_bag
 
 log = logging.getLogger(__name__)
 
@@ -170,6 +171,11 @@ class VideoRecording(Recording):
         self.apart, self.count = len(video.eyes) == 2, video.frames
         self.stated, self.audio = video.timing.stereo, paths[0]
         capture.refuse_idle(self.name, {"max_skew_ms": self.apart, "fps": video.bare})
+        self._bits = video.bits
+
+    @property
+    def loses_bits(self) -> bool:
+        return self._bits > 8
 
     def _takes(self) -> Iterator[Take]:
         video, self._unread = self._unread or self._open(), None

@@ -156,6 +156,11 @@ class Recording(ABC):
         """For a caller that cannot list what it left out."""
         return
 
+    @property
+    def loses_bits(self) -> bool:
+        """Whether the pictures read so far had more than the 8 bits that its pairs keep."""
+        return self.depth.is_used
+
     @cached_property
     def alignment(self) -> Alignment | None:
         """Of the first pair that has the texture to tell, if any has."""

@@ -79,6 +79,7 @@ class VideoReader:
         if (first := next(self._frames, None)) is None:
             raise DiffssrError(f"{self.path} is cut short or damaged: no frame of it can be read. Copy it again.")
         self.first_frame, self.first_time = frame, time = first
+        self.bits = tags.frame_bits(frame)
         # For a progress bar: the container's count, or an estimate from its length.
         self.frames = stated_frames(stream) or round((container.duration or 0) / av.time_base * rate) or None
         # Audio may begin before the pictures.
@@ -111,8 +112,8 @@ class VideoReader:
             frames = _deinterlaced(frames)
         for i, (frame, time) in enumerate(frames):
             image = tags.frame_pixels(frame, tags.colour_matrix(frame, self._codec, self._matrix))
-            if i == 0 and image.itemsize == 1 and (bits := tags.frame_bits(frame)) > 8:
-                log.warning("%s has %d bits a channel, which are reduced to 8.", self.path, bits)
+            if i == 0 and image.itemsize == 1 and self.bits > 8:
+                log.warning("%s has %d bits a channel, which are reduced to 8.", self.path, self.bits)
             yield image, round((i / self.timing.rate if self.bare else time - start) * 10**9)
 
     def close(self) -> None:
@@ -140,6 +141,7 @@ class StereoVideo:
 
     Attributes:
         layout: The one given, joined with what the file states.
+        bits: The most that a channel of its tracks has.
         bare: Whether it has no timestamps, so that `fps` sets them.
         eyes: An iterator of (picture, nanoseconds) for each eye, or one of pictures that hold both.
     """
@@ -160,6 +162,7 @@ class StereoVideo:
                 if spare := len(reader.track_sizes) - len(readers) // len(paths):
                     log.warning("%s has %d more video track(s), which are left out.", reader.path, spare)
             self.layout, self.frames, self.bare = layout | stated, first.frames, any(one.bare for one in readers)
+            self.bits = max(reader.bits for reader in readers)
             self.timing = replace(first.timing, stereo=stated and self.layout)
             self.eyes = [reader.timed(_start(reader, first)) for reader in readers]
             self._opened = opened.pop_all()

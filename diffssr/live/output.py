@@ -69,6 +69,7 @@ class Output:
     def check(self, stream: Stream) -> None:
         """Refuse what cannot be written. As `open_stream`'s `on_start`, it does so before an engine is built."""
         self._sink(stream)  # which writes nothing until it is entered
+        self._refuse_inexact(stream)
         if self.camera_info is not None and not stream.rig.has_cameras:
             raise DiffssrError(NO_GEOMETRY)
 
@@ -90,13 +91,20 @@ class Output:
             log.warning("%d pictures had no partner within --max-skew, and were left out.", summary.unpaired)
         return summary
 
+    def _refuse_inexact(self, stream: Stream) -> None:
+        if self.output and stream.raw and stream.source.loses_bits:
+            raise DiffssrError(
+                f"--raw records untouched pairs, and would keep only 8 of the bits of {stream.source.name}. "
+                "Keep them with the camera's own recorder, or as they are: every command reads them."
+            )
+
     def _sink(self, stream: Stream) -> AbstractContextManager[Sink]:
         if not self.output:
             return nullcontext(Sink(lambda _: None))
         return open_sink(
             self.output,
             stream.source,
-            raw=stream.model is None,
+            raw=stream.raw,
             model=stream.model,
             qp=self.qp,
             keep_topics=self.keep_topics,
@@ -111,6 +119,7 @@ class Output:
             for i, (frame, finished) in enumerate(bar):
                 if self.camera_info is not None and frame.projections is None:
                     raise DiffssrError(NO_GEOMETRY)
+                self._refuse_inexact(stream)  # a camera's depth shows only in its pictures
                 _once_written(sink.write(frame), finished)
                 if info:
                     info.describe(frame.projections, frame.pair.size, frame.rotations, stream.model)

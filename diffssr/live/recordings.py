@@ -28,6 +28,10 @@ class RecordingSource(Source):
         self.recording, self.pairer, self.rig = recording, recording.pairer, recording.rig
         self.files, self.audio, self.count = recording.files, recording.audio, recording.count
 
+    @property
+    def loses_bits(self) -> bool:
+        return self.recording.loses_bits
+
     def _jobs(self) -> list[Callable[[], None]]:
         return [self._play]
 

@@ -8,14 +8,14 @@ from itertools import chain
 from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
-from diffssr.core.files import atomic_write, refuse_overwrite
+from diffssr.core.files import atomic_write, cannot_write
 from diffssr.data.reader import TopicRecording
 from diffssr.live.frame import Frame
 from diffssr.live.recordings import RecordingSource
 from diffssr.live.sources import Source
 from diffssr.ros import messages
-from diffssr.ros.bags import is_bag
 from diffssr.ros.camera import TopicPair
+from diffssr.ros.parts import is_bag
 from diffssr.ros.storage import Record, Topic
 from diffssr.ros.topics import NODE, OUTPUTS
 from diffssr.ros.writer import BagWriter
@@ -49,12 +49,11 @@ def is_bag_sink(output: str, source: Source, *, keep_topics: bool | None = None)
 
 @contextmanager
 def bag_sink(
-    path: Path, source: Source, *, raw: bool = False, keep_topics: bool | None = None
+    path: Path, source: Source, *, raw: bool = False, model: str | None = None, keep_topics: bool | None = None
 ) -> Iterator[Callable[[Frame], None]]:
     """The node's topics. From a file, whole or not at all; from a camera, readable up to its last pair."""
-    refuse_overwrite(path, *source.files)
     with nullcontext(path) if source.live else atomic_write(path, only_writes=False) as target, ExitStack() as opened:
-        recorder = _Recorder(target, source, opened, raw=raw, keep_topics=keep_topics is not False)
+        recorder = _Recorder(target, source, opened, raw=raw, model=model, keep_topics=keep_topics is not False)
         try:
             yield recorder.write
         except BaseException:
@@ -65,14 +64,17 @@ def bag_sink(
             with opened:
                 recorder.finish()
         except OSError as error:
-            raise DiffssrError(f"Cannot write {path}: {error.strerror}. Check the path and the free space.") from error
+            raise cannot_write(path, error) from error
 
 
 class _Recorder:
     """Writes frames, with a bag's other topics between them in the order of time."""
 
-    def __init__(self, path: Path, source: Source, opened: ExitStack, *, raw: bool, keep_topics: bool) -> None:
+    def __init__(
+        self, path: Path, source: Source, opened: ExitStack, *, raw: bool, model: str | None, keep_topics: bool
+    ) -> None:
         self._path, self._source, self._opened, self._raw = path, source, opened, raw
+        self._model = model
         self._bag = source.bag if isinstance(source, BagSource) else None
         self._kept = self._bag.others({*RECTIFIED, *RAW}) if self._bag and keep_topics else iter(())
         self._waiting = next(self._kept, None)
@@ -84,6 +86,8 @@ class _Recorder:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             file = self._opened.enter_context(self._path.open("wb"))
             self._writer = self._opened.enter_context(closing(BagWriter(file)))
+            if self._model:
+                self._writer.note_model(self._model)
         self._sequence, origin = frame.sequence, origin_of(frame, self._source)
         # Playback follows the times of recording, which can be of another clock than the stamps.
         time = origin.arrived if origin else frame.left_ns

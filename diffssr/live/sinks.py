@@ -14,12 +14,13 @@ from itertools import chain, count
 from pathlib import Path
 
 import av
-import cv2
 import numpy as np
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, atomic_write, local_path, refuse_inside, refuse_overwrite
 from diffssr.core.pair import Pixels, StereoPair
+from diffssr.data.images import MODEL_NOTE, quick_png
+from diffssr.data.stamps import INDEX
 from diffssr.data.video import VIDEO_SUFFIXES
 from diffssr.data.video_writer import DEFAULT_QP, MAX_QP, VideoWriter, container_format
 from diffssr.live import gstreamer
@@ -65,6 +66,7 @@ def open_sink(
 
     A bad output is refused at once, and nothing is made until the result is entered.
     """
+    model = model and Path(model).name
     piped = is_pipeline_sink(output)
     is_bag = is_bag_sink("" if piped else os.fspath(output), source, keep_topics=keep_topics)
     path = None if piped else local_path(output)
@@ -76,7 +78,7 @@ def open_sink(
         return _pipeline(str(output), source)
     refuse_overwrite(path, *source.files)
     if is_bag:
-        return _bag(path, source, raw=raw, keep_topics=keep_topics)
+        return _bag(path, source, raw=raw, model=model, keep_topics=keep_topics)
     if is_video:
         _check_video(path, raw, qp)
         return _video(path, source, DEFAULT_QP if qp is None else qp, model)
@@ -86,7 +88,7 @@ def open_sink(
             raise DiffssrError(f"{path} is not a folder. Choose a new one for images, or end a video's name in .mp4.")
         if path.exists() and any(path.iterdir()):
             raise DiffssrError(NOT_EMPTY.format(path))
-    return _images(path, source)
+    return _images(path, {MODEL_NOTE: model} if model else {})
 
 
 def _refuse_inputs(pipeline: str, source: Source) -> None:
@@ -149,7 +151,7 @@ def _video(path: Path, source: Source, qp: int, model: str | None) -> Iterator[S
         with _written(path):
             writer = VideoWriter(target, source.timing, live=source.live, audio=source.audio, qp=qp)
         if model:
-            writer.comment(f"Upscaled by diffssr with {Path(model).name}")
+            writer.comment(f"Upscaled by diffssr with {model}")
         opened.callback(_written(path)(writer.close))
         start = 0 if source.audio else None  # the stamp at which the video's clock is 0
         last = None
@@ -181,16 +183,16 @@ def _joined(pair: StereoPair, source: Source) -> Pixels:
 
 
 @contextmanager
-def _bag(path: Path, source: Source, *, raw: bool, keep_topics: bool | None) -> Iterator[Sink]:
+def _bag(path: Path, source: Source, *, raw: bool, model: str | None, keep_topics: bool | None) -> Iterator[Sink]:
     with ExitStack() as opened:
         path = opened.enter_context(_claimed(path)) if source.live else path
-        write = opened.enter_context(bag_sink(path, source, raw=raw, keep_topics=keep_topics))
+        write = opened.enter_context(bag_sink(path, source, raw=raw, model=model, keep_topics=keep_topics))
         yield Sink(_written(path)(write), path.with_suffix(".camera_info"))
 
 
 @contextmanager
-def _images(folder: Path, source: Source) -> Iterator[Sink]:
-    index, made = folder / "timestamps.csv", not os.path.lexists(folder)
+def _images(folder: Path, notes: dict[str, str]) -> Iterator[Sink]:
+    index, made = folder / INDEX, not os.path.lexists(folder)
     with _written(folder):
         Path(os.path.realpath(folder)).mkdir(parents=True, exist_ok=True)
         try:
@@ -203,7 +205,7 @@ def _images(folder: Path, source: Source) -> Iterator[Sink]:
         with ExitStack() as drafts:  # neither view takes its name until both are written
             for eye, view in zip(("left", "right"), pair.views, strict=True):
                 draft = drafts.enter_context(atomic_write(folder / eye / f"{frame.sequence:06d}.png"))
-                draft.write_bytes(_png(view))
+                draft.write_bytes(quick_png(view, notes))
 
     def write_stamps(frame: Frame, _: None) -> None:
         with _written(folder), index.open("a") as times:
@@ -220,11 +222,6 @@ def _images(folder: Path, source: Source) -> Iterator[Sink]:
                 index.unlink()
                 if made:
                     folder.rmdir()
-
-
-def _png(view: Pixels) -> bytes:
-    # With no parameters, OpenCV matches only runs. For photographs that is about as small as zlib's usual search.
-    return cv2.imencode(".png", view if view.ndim == 2 else cv2.cvtColor(view, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 @contextmanager

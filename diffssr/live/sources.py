@@ -66,6 +66,11 @@ class Source(ABC):
     def _jobs(self) -> list[Callable[[], None]]:
         """What each thread does. The source ends with the first of them."""
 
+    @property
+    def loses_bits(self) -> bool:
+        """Whether its pictures so far had more than the 8 bits that its pairs keep."""
+        return self._depth.is_used
+
     def start(self) -> None:
         # Daemons, so that a driver that hangs cannot keep the process, and with it the camera, alive.
         self._threads = [threading.Thread(target=self._work, args=(job,), daemon=True) for job in self._jobs()]

@@ -20,7 +20,6 @@ from diffssr.rig.rig import Rig
 from diffssr.ros.bag_topics import BagTopics
 from diffssr.ros.camera import WITHOUT_RIG, Reading, Received, StereoCamera, TopicPair
 from diffssr.ros.messages import stamp
-from diffssr.ros.parts import is_bag as is_bag
 from diffssr.ros.recording import BagRecording
 from diffssr.ros.serialising import is_translatable
 from diffssr.ros.storage import Record, TooLargeError
@@ -42,7 +41,7 @@ class StereoBag:
     """Names what is wrong with a bag when it is made.
 
     Args:
-        path: What `is_bag` accepts.
+        path: What `parts.is_bag` accepts.
         topics: The left and right image topics, or one twice if it holds both views. By default they are found.
         rig: Used in place of the bag's CameraInfo.
         baseline_mm: In place of the rig's.

@@ -25,6 +25,10 @@ class BagWriter:
         self._writer.start("ros2")
         self._channels: dict[Topic, int] = {}
 
+    def note_model(self, name: str) -> None:
+        """As a metadata record, which `mcap get metadata --name diffssr` prints."""
+        self._writer.add_metadata("diffssr", {"model": name})
+
     def write(self, record: Record) -> None:
         if record.topic not in self._channels:
             topic = defined(record.topic)

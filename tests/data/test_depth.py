@@ -104,3 +104,19 @@ def test_a_bag_is_read_as_a_file_is(cli, tmp_path, flags, peak, words):
     assert words in cli("stream", bag, "-o", tmp_path / "out", *BICUBIC, *flags).err
     peaks = [load(tmp_path / "out" / eye / "000000.png").max() for eye in ("left", "right")]
     assert peaks == pytest.approx([peak // 8, peak], abs=2)
+
+
+@pytest.mark.parametrize("output", ["out", "out.mcap"])
+def test_raw_output_is_refused_where_it_would_lose_bits(cli, tmp_path, output):
+    image = bags.Messages().image(deep(RAMP, 12), bags.START, "mono16")
+    with av.open(str(tmp_path / "ten.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", rate=30, width=16, height=16, pix_fmt="yuv420p10le")
+        for frame in (av.VideoFrame.from_ndarray(COLOURS, "rgb24"), None):
+            container.mux(stream.encode(frame))
+    for source in (
+        bags.write(tmp_path / "a.mcap", [(bags.LEFT, image), (bags.RIGHT, image)]),
+        write(tmp_path / "a.png", deep(RAMP, 12)),
+        tmp_path / "ten.mkv",
+    ):
+        result = cli("stream", source, "--raw", "-o", tmp_path / output)
+        assert result.code == 2 and "only 8 of the bits" in result.err and not (tmp_path / output).exists()

@@ -16,7 +16,8 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import StereoPair
 from diffssr.core.pairing import Pairer
 from diffssr.rig.rectifier import Rectifier
-from diffssr.ros.bags import StereoBag, is_bag
+from diffssr.ros.bags import StereoBag
+from diffssr.ros.parts import is_bag
 from tests.support import bags
 from tests.support.bags import LEFT, RIGHT, START, STEP, Messages
 

@@ -4,6 +4,7 @@ import time
 
 import av
 import pytest
+from mcap.reader import make_reader
 
 from diffssr import DiffssrError, open_stream
 from diffssr.core.pair import Size
@@ -111,3 +112,22 @@ def test_a_named_model_is_kept_and_says_once_that_it_is_slow(caplog, budget, war
 def test_a_budget_that_cannot_apply_is_refused(options):
     with pytest.raises(DiffssrError, match="--budget"):
         open_stream([noise_pair(16, 8)], **options)
+
+
+def test_a_folder_and_a_bag_name_the_model_without_a_rig(cli, tmp_path):
+    source = write_pairs(tmp_path / "in", 1, width=16, height=8)
+    for output in ("out", "out.mcap"):
+        assert cli("stream", source, "-m", "bicubic-x2", "-o", tmp_path / output).code == 0
+    assert read_notes(tmp_path / "out/right/000000.png")["diffssr model"] == "bicubic-x2"
+    with (tmp_path / "out.mcap").open("rb") as file:
+        assert [note.metadata for note in make_reader(file).iter_metadata()] == [{"model": "bicubic-x2"}]
+    assert cli("stream", tmp_path / "out.mcap", "--raw", "--json").json["frames"] == 1
+
+
+def test_the_status_names_no_model_before_it_is_chosen(timings, monkeypatch):
+    timings[0].update({"cam-x2": 25, "lite-x2": 8})
+    streams, seen = [], []
+    monkeypatch.setattr(choice, "_estimate", lambda *_: seen.append(streams[0].status()) or 0)
+    with open_stream(camera(60), live=True, on_start=streams.append) as stream:
+        assert (seen[0].state, seen[0].model) == ("building", None) and seen[0].detail.startswith("Choosing")
+        assert stream.status().model == "lite-x2"
