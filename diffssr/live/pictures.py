@@ -25,7 +25,10 @@ class Sheet:
     """Draws our pair above the bicubic one, so that a viewer always compares one moment. For one thread at a time."""
 
     def __init__(self) -> None:
-        self._image = np.zeros(0, np.uint8)  # reused, since fresh memory of this size costs as much as filling it
+        # The large arrays are reused, since fresh memory of their size costs more than filling it.
+        self._image = np.zeros(0, np.uint8)
+        self._enlarged: Any = None
+        self._rectified: list[Any] = [None, None]
         self._maps: list[tuple[Any, Any]] = []
         self._mapped: tuple[Warp, Size] | None = None
 
@@ -62,13 +65,15 @@ class Sheet:
             self._mapped = warp, size
         # A cubic remap costs three times a bilinear one, which looks the same in a moving JPEG.
         interpolation = cv2.INTER_CUBIC if detail == "exact" or scale == 1 else cv2.INTER_LINEAR
-        views = []
-        for view, maps in zip(resized(raw, warp.seen).views, self._maps, strict=True):
+        for eye, view in enumerate(resized(raw, warp.seen).views):
             wide: Any = view if view.ndim == 2 else cv2.cvtColor(view, cv2.COLOR_RGB2RGBA)  # four channels are faster
             if detail == "quick" and scale == 2:
                 wide = cv2.sepFilter2D(wide, -1, SHARPENING, SHARPENING)
-            views.append(cv2.remap(_enlarged(wide, scale), *maps, interpolation, borderMode=cv2.BORDER_REPLICATE))
-        return views
+            self._enlarged = _enlarged(wide, scale, self._enlarged)
+            self._rectified[eye] = cv2.remap(
+                self._enlarged, *self._maps[eye], interpolation, self._rectified[eye], cv2.BORDER_REPLICATE
+            )
+        return self._rectified
 
 
 def _enlarged_maps(warp: Warp, size: Size, scale: int) -> list[tuple[Any, Any]]:
@@ -77,8 +82,8 @@ def _enlarged_maps(warp: Warp, size: Size, scale: int) -> list[tuple[Any, Any]]:
     return [((x + 0.5) * scale - 0.5, (y + 0.5) * scale - 0.5) for x, y in maps]
 
 
-def _enlarged(view: Pixels, scale: int) -> Any:
-    return cv2.resize(view, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+def _enlarged(view: Pixels, scale: int, reused: Any = None) -> Any:
+    return cv2.resize(view, None, reused, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
 
 
 def encoded(bgr: Pixels, suffix: str) -> bytes:
