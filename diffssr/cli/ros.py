@@ -12,6 +12,7 @@ from diffssr.cli import options as o
 from diffssr.cli import stream as s
 from diffssr.cli.help import Command
 from diffssr.cli.output import emit
+from diffssr.core.errors import redacted
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,9 @@ def _typed(option: Any, value: Any) -> str | list[str]:
 
 
 def _shown(value: Any) -> Any:
+    """An option as a parameter. Every node on the network can read it, so a source's password is left out."""
+    if isinstance(value, str):
+        return redacted(value)
     if isinstance(value, (list, tuple)):
         return [str(item) for item in value] or ""
     return "" if value is None else value

@@ -1,6 +1,7 @@
 import pytest
 
 from diffssr import DiffssrError, upscale_files
+from diffssr.cli import ros
 from diffssr.core.errors import redacted
 from tests.support import making
 
@@ -18,6 +19,11 @@ URLS = [
 def test_an_error_never_holds_a_password(url):
     message = str(DiffssrError(f"Lost {url} and {url}, for good."))
     assert "hunter2" not in message and message.count("127.0.0.1/a") == 2 and redacted(message) == message
+
+
+@pytest.mark.parametrize("url", URLS)
+def test_the_nodes_source_parameter_holds_no_password(url):
+    assert "hunter2" not in ros._shown(url) and "127.0.0.1/a" in ros._shown(url)
 
 
 @pytest.mark.parametrize("name", ["pwd", "auth", "api_key", "apiKey"])
