@@ -20,7 +20,7 @@ from av.video.reformatter import ColorRange
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Pixels
 from diffssr.data.video_tags import BT601, BT709, SD_HEIGHT
-from diffssr.live.frame import SECOND
+from diffssr.live.frame import SECOND, PlayClock
 from diffssr.live.gstreamer import Launch
 
 # The queue lets pictures wait for a sink that keeps to their times, so that we need not.
@@ -51,7 +51,7 @@ class Feed:
         self._thread = futures.ThreadPoolExecutor(1)
         self._pending = self._thread.submit(self._push, _preamble())
         self._shape: tuple[int, ...] = ()
-        self._start, self._last = 0, -1
+        self._clock = PlayClock(rate)
 
     def __enter__(self) -> Feed:
         try:
@@ -67,14 +67,12 @@ class Feed:
         header = b""
         if not self._shape:
             self._shape = image.shape
-            self._start = ns
             header = _tracks(image, fourcc, self._rate)
         if image.shape[2:] != self._shape[2:]:
             raise DiffssrError("The frames change between grey and colour, which one pipeline cannot take.")
         if image.shape != self._shape:
             raise DiffssrError("The frames change size, which one pipeline cannot take. Give --resize.")
-        self._last = max(ns - self._start, self._last + 1)
-        self._pending = self._thread.submit(self._push, header, *_cluster(pixels, self._last))
+        self._pending = self._thread.submit(self._push, header, *_cluster(pixels, self._clock.time_ns(ns)))
         self._await(self._timeout)
 
     def _push(self, *parts: bytes | memoryview) -> None:

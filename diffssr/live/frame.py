@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from diffssr.core.pair import Pixels, StereoPair
@@ -12,6 +13,7 @@ from diffssr.rig.geometry import Matrix
 from diffssr.rig.rig import Rig
 
 SECOND = 10**9
+LONGEST_PAUSE = 3600 * SECOND  # between two frames. A longer one is taken for a clock that was set
 _EPOCH_NS = time.time_ns() - time.monotonic_ns()
 
 
@@ -22,6 +24,28 @@ def clock_ns() -> int:
 
 def from_monotonic_ns(ns: int) -> int:
     return _EPOCH_NS + ns
+
+
+class PlayClock:
+    """Turns stamps into a video's times. Where they freeze, step back or leap, the video goes on one frame later.
+
+    Args:
+        rate: Frames a second.
+        start: The stamp at which the video's time is 0. By default the first.
+    """
+
+    def __init__(self, rate: Fraction, start: int | None = None) -> None:
+        self._step = max(round(SECOND / rate), 1)
+        self._start = start
+        self._last: int | None = None
+
+    def time_ns(self, stamp: int) -> int:
+        if self._start is None:
+            self._start = stamp
+        if self._last is not None and not 0 < stamp - self._last <= LONGEST_PAUSE:
+            self._start += stamp - self._last - self._step
+        self._last = stamp
+        return stamp - self._start
 
 
 class Shot(NamedTuple):

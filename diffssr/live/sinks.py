@@ -26,7 +26,7 @@ from diffssr.data.video_writer import DEFAULT_QP, MAX_QP, VideoWriter, container
 from diffssr.live import gstreamer
 from diffssr.live.backlog import Backlog
 from diffssr.live.feed import Feed
-from diffssr.live.frame import SECOND, Frame
+from diffssr.live.frame import SECOND, Frame, PlayClock
 from diffssr.live.ros_bags import bag_sink, is_bag_sink
 from diffssr.live.sources import Source
 
@@ -153,20 +153,14 @@ def _video(path: Path, source: Source, qp: int, model: str | None) -> Iterator[S
         if model:
             writer.comment(f"Upscaled by diffssr with {model}")
         opened.callback(_written(path)(writer.close))
-        start = 0 if source.audio else None  # the stamp at which the video's clock is 0
-        last = None
+        clock = PlayClock(source.timing.rate, start=0 if source.audio else None)
 
         def convert(frame: Frame) -> av.VideoFrame:
             return writer.convert(_joined(frame.pair, source))
 
         def encode(frame: Frame, converted: av.VideoFrame) -> None:
-            nonlocal start, last
-            start = frame.left_ns if start is None else start
-            if last is not None and frame.left_ns <= last:  # the source's clock froze or stepped back
-                start -= last - frame.left_ns + round(SECOND / source.timing.rate)
-            last = frame.left_ns
             with _written(path):
-                writer.encode(converted, (frame.left_ns - start) / SECOND)
+                writer.encode(converted, clock.time_ns(frame.left_ns) / SECOND)
 
         def write_at_once(frame: Frame) -> None:
             encode(frame, convert(frame))

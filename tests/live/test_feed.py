@@ -40,6 +40,12 @@ def test_pictures_keep_their_pixels_and_their_times(tmp_path, monkeypatch, block
         assert [frame.time for frame in video.decode(video=0)] == pytest.approx(seconds, abs=0.001)
 
 
+def test_pictures_play_on_evenly_when_their_clock_is_set(tmp_path):
+    fed(f"jpegenc ! matroskamux ! filesink location={tmp_path}/out.mkv", [BLACK[:16, :16]] * 5, [9, 9.1, 2, 2.1, 2.1])
+    with av.open(str(tmp_path / "out.mkv")) as video:
+        assert [frame.time for frame in video.decode()] == pytest.approx([0, 0.1, 0.133, 0.233, 0.267], abs=0.001)
+
+
 def test_a_picture_over_matroskas_block_limit_arrives(tmp_path):
     fed(f"filesink location={tmp_path}/raw", [np.zeros((2160, 7680, 3), np.uint8)], [0])
     assert (tmp_path / "raw").stat().st_size == 2160 * 7680 * 3

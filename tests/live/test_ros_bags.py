@@ -246,8 +246,9 @@ def test_a_camera_info_that_changes_is_followed(cli, tmp_path, pairs):
     assert np.array_equal(whole, end)
 
 
-def test_a_video_plays_on_evenly_when_the_stamps_step_back(cli, tmp_path, pairs):
-    stamps = [START + i * STEP - (i > 3) * 5 * 10**9 for i in range(8)]
+@pytest.mark.parametrize("seconds", [-5, 10**8])
+def test_a_video_plays_on_evenly_when_the_clock_is_set(cli, tmp_path, pairs, seconds):
+    stamps = [START + i * STEP + (i > 3) * seconds * 10**9 for i in range(8)]
     made = [(t, ROS.image(pairs[0].left, ns), 1 + i * STEP) for i, ns in enumerate(stamps) for t in (LEFT, RIGHT)]
     assert cli("upscale", bags.write(tmp_path / "a.mcap", made), *BICUBIC, "-o", tmp_path / "out.mp4").code == 0
     with av.open(tmp_path / "out.mp4") as video:

@@ -65,7 +65,7 @@ def test_memory_is_flat_over_20000_frames():
 
 
 def test_the_latency_includes_the_loops_body_and_a_sink_in_the_background(monkeypatch, tmp_path):
-    monkeypatch.setattr(sinks, "_png", lambda _: time.sleep(0.1) or b"")
+    monkeypatch.setattr(sinks, "quick_png", lambda *_: time.sleep(0.1) or b"")
     with open_stream([PAIR], live=True, raw=True) as stream:
         assert run_stream(stream, tmp_path / "out", frames=1).latency_ms_p50 >= 200
     with open_stream([PAIR], live=True, raw=True) as stream:
