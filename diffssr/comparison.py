@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, count, islice, pairwise
 from pathlib import Path
 
@@ -64,10 +64,14 @@ def evaluate_native(
 
 
 def compare_runners(
-    runners: dict[str, FramedRunner], footage: Footage, rig: Rig, window: Size = WINDOW
+    runners: dict[str, FramedRunner], footage: Footage, rig: Rig, window: Size = WINDOW, names: Collection[str] = ()
 ) -> tuple[Comparison, dict[str, list[Pixels]]] | None:
-    """The runners, which have one scale, after no upscaling and bicubic. None if the views are too small to tell."""
-    moments = [moment for moment in _moments(footage, rig, window) if _fits(SMALLEST, moment.plan.size)]
+    """The runners, which have one scale, after no upscaling and bicubic. None if the views are too small to tell.
+
+    `names` are the scenes to measure, where not any will do.
+    """
+    found = _named(names, footage, rig, window) if names else _moments(footage, rig, window)
+    moments = [moment for moment in found if _fits(SMALLEST, moment.plan.size)]
     if not moments:
         return None
     bicubic = wrap(BicubicRunner(next(iter(runners.values())).scale), ())
@@ -94,6 +98,11 @@ def _moments(footage: Footage, rig: Rig, window: Size) -> list[Moment]:
     if not moments:
         raise all_flat(footage)
     return moments
+
+
+def _named(names: Collection[str], footage: Footage, rig: Rig, window: Size) -> list[Moment]:
+    wanted = (moment for moment in _every(1, footage, rig, window) if moment.name in names)
+    return list(islice(wanted, min(len(names), SCENES)))
 
 
 def _every(step: int, footage: Footage, rig: Rig, window: Size) -> Iterator[Moment]:

@@ -13,11 +13,12 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from diffssr.core.pair import Pixels, to_pixels
+from diffssr.core.pair import Pixels, Size, to_pixels
 from diffssr.deploy.assessment import Assessment
 from diffssr.deploy.evidence import Evidence
 from diffssr.deploy.verify import open_graph
 from diffssr.evaluation import native, parity
+from diffssr.evaluation.crops import heaviest
 from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.parity import Case, Parity
 from diffssr.formats.bundle import REPORT, Bundle
@@ -102,10 +103,8 @@ def _crops(bundle: Bundle, case: Case, hr: Pixels) -> dict[str, Pixels]:
             runner.bind(case.inputs)
             views[variant.upper()] = view = runner(case.lr).left
         errors[f"{variant.upper()} error"] = (np.abs(view.astype(int) - expected) * ERROR_GAIN).clip(0, 255)
-    lost = np.abs(views["bicubic"].astype(int) - hr[0]).sum(-1)
-    ys, xs = (range(0, max(side - CROP, 1), 32) for side in lost.shape)
-    box = max((np.s_[y : y + CROP, x : x + CROP] for y in ys for x in xs), key=lambda box: int(lost[box].sum()))
-    return {caption: view[box].astype(np.uint8) for caption, view in (views | errors).items()}
+    x, y = heaviest(np.abs(views["bicubic"].astype(float) - hr[0]).sum(-1), Size(CROP, CROP))
+    return {caption: view[y : y + CROP, x : x + CROP].astype(np.uint8) for caption, view in (views | errors).items()}
 
 
 def _png(image: Pixels) -> str:

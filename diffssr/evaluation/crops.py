@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from diffssr.core.pair import Pixels, Size
@@ -15,9 +18,13 @@ def busiest(view: Pixels, size: Size) -> tuple[int, int]:
     """The corner of the crop of `size` that has the most fine detail."""
     grey = view.astype(np.float32).mean(-1)
     # The root keeps a few bright edges from outweighing a textured area.
-    detail = np.sqrt(np.abs(grey - cv2.GaussianBlur(grey, (0, 0), 1.5)))
-    x, y = cv2.minMaxLoc(cv2.blur(detail, size, anchor=(0, 0), borderType=cv2.BORDER_CONSTANT))[3]
-    return min(x, max(grey.shape[1] - size.width, 0)), min(y, max(grey.shape[0] - size.height, 0))
+    return heaviest(np.sqrt(np.abs(grey - cv2.GaussianBlur(grey, (0, 0), 1.5))), size)
+
+
+def heaviest(weights: NDArray[Any], size: Size) -> tuple[int, int]:
+    """The corner of the crop of `size` in which the [H, W] `weights` add up to most."""
+    x, y = cv2.minMaxLoc(cv2.blur(weights, size, anchor=(0, 0), borderType=cv2.BORDER_CONSTANT))[3]
+    return min(x, max(weights.shape[1] - size.width, 0)), min(y, max(weights.shape[0] - size.height, 0))
 
 
 def sheet(columns: dict[str, list[Pixels]], cell: Size) -> Pixels:

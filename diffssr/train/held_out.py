@@ -17,13 +17,16 @@ from diffssr.core.pair import Size, StereoPair, to_float, to_pixels
 from diffssr.data.degradation import Degradation
 from diffssr.data.noise import estimate
 from diffssr.data.resize import resize_pair
+from diffssr.evaluation.crops import heaviest, sheet
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.model.network import Network
 from diffssr.train.loss import upscale
 from diffssr.train.raw import Offsets
 from diffssr.train.store import Scene
 
-LARGEST, CROP, ZOOM, CAPTION = Size(640, 448), Size(128, 96), 2, 24
+LARGEST = Size(640, 448)  # of the part of a scene that is scored
+CROP = Size(128, 96)
+ZOOM = 2
 
 
 class HeldOut:
@@ -64,15 +67,14 @@ class HeldOut:
         """One row a scene, cut from the left view where bicubic loses most. The ground truth is the last column."""
         captions = {f"{name}, {self.psnr(pairs):.2f} dB": pairs for name, pairs in columns.items()}
         captions["ground truth"] = self.hr
-        width, height = CROP.width * ZOOM, CROP.height * ZOOM
-        sheet = np.full((CAPTION + len(self.hr) * (height + 2), len(captions) * (width + 2), 3), 255, np.uint8)
-        for row, (hr, bicubic) in enumerate(zip(self.hr, self.bicubic(), strict=True)):
-            lost = cv2.absdiff(hr.left, bicubic.left).mean(-1)
-            x, y = cv2.minMaxLoc(cv2.blur(lost, CROP, anchor=(0, 0), borderType=cv2.BORDER_CONSTANT))[3]
-            for column, pairs in enumerate(captions.values()):
-                crop = pairs[row].crop(x, y, *CROP).left.repeat(ZOOM, 0).repeat(ZOOM, 1)
-                sheet[CAPTION + row * (height + 2) :, column * (width + 2) :][: len(crop), : crop.shape[1]] = crop
-        for column, caption in enumerate(captions):
-            cv2.putText(sheet, caption, (column * (width + 2) + 4, 17), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 0, 0))
+        losses = (
+            cv2.absdiff(hr.left, bicubic.left).mean(-1) for hr, bicubic in zip(self.hr, self.bicubic(), strict=True)
+        )
+        corners = [heaviest(lost, CROP) for lost in losses]
+        size = Size(*map(min, CROP, *(hr.size for hr in self.hr)))
+        crops = {
+            caption: [pair.crop(*corner, *size).left for pair, corner in zip(pairs, corners, strict=True)]
+            for caption, pairs in captions.items()
+        }
         with atomic_write(path) as draft:
-            Image.fromarray(sheet).save(draft)
+            Image.fromarray(sheet(crops, Size(size.width * ZOOM, size.height * ZOOM))).save(draft)

@@ -61,7 +61,7 @@ class Trained:
     before_psnr: float | None = None  # None also from random weights
     from_random_weights: bool = False
     crops: Path | None = None
-    native: Comparison | None = None  # on the footage at its own size. None if its views are too small
+    native: Comparison | None = None  # on the held-out scenes at their own size. None if they are too small or flat
     native_crops: Path | None = None
 
 
@@ -155,7 +155,8 @@ def train_model(
             transfer(start.network, network)
             before = held_out.upscaled(network.to(device).eval())
         settings = {**origin, "config": checkpoint.config_fields(config), **asdict(recipe), "data": pairs.digest}
-        state = State(network, recipe, device, earlier.settings if earlier else settings, teaching and teaching.network)
+        settings = earlier.settings if earlier else settings
+        state = State(network, recipe, device, settings, teaching.network if teaching else None)
         if earlier:
             _resume(state, earlier, folder, pairs.digest)
         names, backend = [scene.name for scene in pairs.held_out], f"pytorch-{device.type}"
@@ -166,7 +167,7 @@ def train_model(
         models: dict[str, PathLike] = {"after": folder / MODEL_FILE}
         if before is not None:
             models = _comparable(source, start, config.scale) | models
-        native = None if rank() else _on_own_frames(models, footage, strip, folder / NATIVE_CROPS_FILE)
+        native = None if rank() else _on_own_frames(models, footage, names, strip, folder / NATIVE_CROPS_FILE)
     bicubic, first, last = map(held_out.psnr, columns.values())
     trained = Trained(folder / MODEL_FILE, state.step, names, last, backend, bicubic, first, start is None, crops)
     return replace(trained, native=native, native_crops=folder / NATIVE_CROPS_FILE) if native else trained
@@ -209,16 +210,16 @@ def _comparable(source: PathLike | None, start: checkpoint.Checkpoint | None, sc
 
 
 def _on_own_frames(
-    models: Mapping[str, PathLike], footage: Footage, strip: int | None, crops: Path
+    models: Mapping[str, PathLike], footage: Footage, held_out: list[str], strip: int | None, crops: Path
 ) -> Comparison | None:
-    """A gain on shrunk frames need not show on the camera's own."""
+    """A gain on shrunk frames need not show on the camera's own. A lone pair is measured, though it was trained on."""
     log.info("Comparing on %s at its own size.", footage.path)
     with ExitStack() as opened:
         runners = {
             name: opened.enter_context(load_runner(str(model), backend="pytorch", strip=strip))
             for name, model in models.items()
         }
-        comparison, pictures = compare_runners(runners, footage, footage.rig) or (None, {})
+        comparison, pictures = compare_runners(runners, footage, footage.rig, names=held_out) or (None, {})
     if comparison:
         write_crops(crops, pictures)
     return comparison

@@ -11,6 +11,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from diffssr import CheckError, DiffssrError, train_model
+from diffssr.evaluation import crops
 from diffssr.formats import shipped
 from diffssr.model import checkpoint
 from diffssr.model.nafssr import NafssrConfig
@@ -164,7 +165,11 @@ def test_fine_tuning_says_whether_it_was_worth_it(cli, data, tmp_path):
     assert list(scores["native"]["methods"]) == ["no upscaling", "bicubic", "before", "after"]
     assert scores["native"]["verdict"] in told.out and making.load(scores["native_crops"]).size
     assert "random" not in told.out + told.err
-    bicubic, before, after, hr = np.split(making.load(scores["crops"])[24:].astype(float), 4, 1)
+    assert list(scores["native"]["scenes"]) == scores["held_out"]
+    columns = np.pad(
+        making.load(scores["crops"])[crops.CAPTION :], ((0, 0), (0, crops.GAP), (0, 0)), constant_values=255
+    )
+    bicubic, before, after, hr = np.split(columns.astype(float), 4, 1)
     assert np.square(bicubic - hr).mean() > np.square(before - hr).mean() > 0 and (before != after).any()
     fresh = train("fresh", "--steps", 1)
     assert "--init rt-x2" in fresh.err and "random weights" in fresh.out and "not worth it" in fresh.out
