@@ -10,7 +10,6 @@ from itertools import islice
 from typing import Any, get_args
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 
 from diffssr.calibration import qdq, ranges
@@ -22,12 +21,11 @@ from diffssr.data.footage import Footage
 from diffssr.data.samples import CHECK_EVERY, samples
 from diffssr.formats.graph import INPUT, GraphSpec
 from diffssr.formats.inputs import Inputs
-from diffssr.graphs.structure import Structure
+from diffssr.graphs.structure import Exported, Structure
 
 log = logging.getLogger(__name__)
 
 MAX_CALIBRATION, MAX_HELD_OUT = 200, 8
-Exported = tuple[onnx.ModelProto, GraphSpec]
 
 
 def check_calibration(footage: Footage, method: ranges.Method) -> None:

@@ -6,14 +6,14 @@ import logging
 import math
 from typing import TYPE_CHECKING
 
-from diffssr.calibration.int8 import Exported, check_calibration, to_int8
+from diffssr.calibration.int8 import check_calibration, to_int8
 from diffssr.calibration.ranges import Method
 from diffssr.calibration.selection import Selection
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
-from diffssr.graphs.structure import read_graph, write_graph
+from diffssr.graphs.structure import Exported, read_graph, write_graph
 from diffssr.model.weights import original_weights
 from diffssr.rig.rectifier import RigFiles
 

@@ -36,12 +36,12 @@ from diffssr.rig.camera_info import InfoFolder
 from diffssr.rig.framing import RoiLike
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
+from diffssr.rig.tiles import MAX_DISPARITY
 from diffssr.ros.parts import is_bag
 from diffssr.runtime.camera import completed
 from diffssr.runtime.framed import FramedRunner
 from diffssr.runtime.load import Backend, Order, load_runner
 from diffssr.runtime.models import resolve
-from diffssr.runtime.tiling import MAX_DISPARITY
 
 EYES = ("left", "right")
 # The notes in a batch's outputs: a hash of all that made the picture, and a hash of the run that it belongs to.

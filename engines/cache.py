@@ -82,9 +82,9 @@ def checked_engine(bundle: Bundle, variant: str) -> CachedEngine:
         return CachedEngine(variant, path, _proven(path, bundle.reference))
 
 
-def forget_failed_builds(bundle: Bundle) -> None:
-    for variant in bundle.graphs:
-        failures.note_path(_place(bundle.hashes[bundle.graph_path(variant).name])).unlink(missing_ok=True)
+def forget_failed_builds() -> None:
+    for note in _folder().glob(f"*{failures.SUFFIX}"):
+        note.unlink(missing_ok=True)
 
 
 def best_engine(bundle: Bundle, variant: str | None = None) -> CachedEngine:
@@ -145,15 +145,15 @@ def _proven(path: Path, reference: Callable[[], Reference]) -> EngineInfo:
     return proven(path, reference, "Use another graph or TensorRT version. To build it again, delete that file.")
 
 
-def _place(key: str) -> Path:
-    # A JetPack upgrade lands in a new folder.
+def _folder() -> Path:
+    """A JetPack upgrade lands in a new one."""
     machine = hashlib.sha256(str(library.local_target()).encode()).hexdigest()
-    return cache_folder(f"engines/{machine[:16]}") / f"{key[:32]}.engine"
+    return cache_folder(f"engines/{machine[:16]}")
 
 
 @contextmanager
 def _entry(key: str, make: Callable[[Path], None]) -> Iterator[Path]:
-    path = _place(key)
+    path = _folder() / f"{key[:32]}.engine"
     with FileLock(path.with_name("lock")):  # one build at a time: two would upset each other's timings and memory
         try:
             read_engine(path)

@@ -45,7 +45,7 @@ def check_engine(
     assert parity is not None
     info = read_engine(engine)
     if record and (cases or info.status != "failed"):
-        _note(engine, replace(info, status=parity.status, psnr=parity.psnr, reason="; ".join(parity.reasons) or None))
+        _note(engine, _with_result(info, parity))
     return parity
 
 
@@ -57,8 +57,7 @@ def proven(engine: Path, reference: Callable[[], Reference], remedy: str) -> Eng
     info = read_engine(engine)
     if info.status == "compiled, not run":
         parity = check_engine(engine, reference())
-        info = replace(read_engine(engine), status=parity.status, psnr=parity.psnr)
-        info = replace(info, reason="; ".join(parity.reasons) or None)
+        info = _with_result(read_engine(engine), parity)  # a read-only manifest does not keep it
     if info.status == "failed":
         reason = f", as {info.reason}" if info.reason else ""
         raise CheckError(f"{engine} failed its check{reason}: {info.target} computes it wrongly. {remedy}")
@@ -99,6 +98,10 @@ def reference_of(engine: Path) -> Reference | None:
         if _built_from(info, graph):
             return make_reference(*read_graph(graph))
     return _from_shipped_graph(info)
+
+
+def _with_result(info: EngineInfo, parity: Parity) -> EngineInfo:
+    return replace(info, status=parity.status, psnr=parity.psnr, reason="; ".join(parity.reasons) or None)
 
 
 def _built_from(info: EngineInfo, graph: Path) -> bool:

@@ -18,7 +18,9 @@ from diffssr.core.files import atomic_write
 from diffssr.engines import cuda
 from diffssr.engines.builder import BuildError
 
-DAY, MORE_MEMORY = 86400, 1.1
+SUFFIX = ".failed"  # of the note that stands in an engine's place
+DAY = 86400
+MORE_MEMORY = 1.1  # times what was free at the failure. With so much, the build is tried again at once
 
 
 class Failure(NamedTuple):
@@ -28,14 +30,11 @@ class Failure(NamedTuple):
     free: int = 0  # the most memory with which it has failed
 
 
-def note_path(engine: Path) -> Path:
-    return engine.with_suffix(".failed")
-
-
 @contextmanager
 def remembered(engine: Path) -> Iterator[None]:
     """Wrap the build of `engine`."""
-    note, free = note_path(engine), cuda.available_memory()
+    note = engine.with_suffix(SUFFIX)
+    free = cuda.available_memory()
     try:
         last = Failure(*json.loads(note.read_bytes()))
     except (OSError, ValueError, TypeError):

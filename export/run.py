@@ -21,6 +21,7 @@ from diffssr.export.passes import half
 from diffssr.export.trace import Contract, traced
 from diffssr.formats.artifacts import Model, path_of
 from diffssr.formats.graph import GraphSpec, Io, Precision
+from diffssr.formats.inputs import DEFAULT_SIGMA, check_denoise
 from diffssr.graphs import limits, pinning
 from diffssr.graphs.adapting import adapted
 from diffssr.graphs.bands import finished
@@ -34,7 +35,6 @@ log = logging.getLogger(__name__)
 EXPORTER_VERSION = 3  # in the key of every cached export: raise it whenever the same weights give another graph
 FOLD_LIMIT = "64KB"  # folding anything larger would store each layer's mask at the image's size
 FREE_SIZE = Size(1555, 21)  # at which a free graph is traced and compared: padded, and in several blocks
-DEFAULT_DENOISE, MAX_DENOISE = 2.0, 64.0
 
 
 def export_onnx(
@@ -155,10 +155,7 @@ def _simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _level(network: Network, denoise: float | None) -> float | None:
+    check_denoise(denoise, takes_noise=network.takes_noise)
     if not network.takes_noise:
-        if denoise is not None:
-            raise DiffssrError("This network takes no noise level. Leave out --denoise, or use cam-x2.")
         return None
-    if denoise is not None and not 0 <= denoise <= MAX_DENOISE:
-        raise DiffssrError(f"--denoise is a sigma in levels, from 0 to {MAX_DENOISE:g}.")
-    return DEFAULT_DENOISE if denoise is None else float(denoise)
+    return DEFAULT_SIGMA if denoise is None else float(denoise)

@@ -55,15 +55,19 @@ def command(
 
 def _summary(result: Deployment) -> list[list[str]]:
     """Paragraphs. The verdict comes last, where it stays on the screen."""
+    from diffssr.graphs.estimate import LIVE_BOARD, with_range  # it imports ONNX, which --help does not need
+
     verdict = result.verdict
     fp16 = next(check for check in result.checks if check.name == "fp16.onnx")
     scores = [(scene, bicubic, fp16.scenes[scene]) for scene, bicubic in result.bicubic.items()]
     if len(scores) > 1:
         scores.append(("mean", fmean(result.bicubic.values()), fmean(fp16.scenes.values())))
+    estimate = with_range(result.costs["fp16"].estimate_ms[LIVE_BOARD])
     return [
         parity_lines(result.checks),
         [table(("scene, shrunk", "bicubic, dB", "FP16, dB"), scores)],
         [*comparison_lines(result.native), result.native.verdict] if result.native else [],
+        [f"On an {LIVE_BOARD}, FP16 is estimated at {estimate} a pair. This is no measurement."],
         ["Not checked:", *(f"  {item}" for item in verdict.unchecked)],
         [result.triton] if result.triton else [],
         [f"{verdict.headline}.", *(f"  {finding.cause} {finding.remedy}" for finding in verdict.findings)],

@@ -10,7 +10,10 @@ from diffssr.core.files import PathLike
 from diffssr.core.pair import StereoPair
 from diffssr.data.capture import Capture
 from diffssr.data.reader import ImageRecording, open_recording
+from diffssr.data.recording import Recording
 from diffssr.rig.rectifier import RigFiles
+from diffssr.rig.rig import Rig
+from diffssr.ros.parts import is_bag
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +41,7 @@ class Footage:
         self.path = Path(path)
         self.is_benchmark = (self.path / "hr").is_dir()
         source = self.path / "hr" if self.is_benchmark else self.path
-        self._recording = recording = open_recording(source, capture=capture, topics=topics, rig=rig)
+        self._recording = recording = _opened(source, Rig.of(rig), capture, topics)
         recording.refuse_idle_split()
         recording.refuse_unpaired()
         recording.check()
@@ -65,3 +68,12 @@ class Footage:
 
     def __iter__(self) -> Iterator[tuple[str, StereoPair]]:
         return ((name, self.rig.rectify(pair)) for name, pair in self.recorded())
+
+
+def _opened(source: Path, rig: Rig, capture: Capture | None, topics: tuple[str, str] | None) -> Recording:
+    """A bag's own cameras come before a bundle's."""
+    if rig.cameras and rig.cameras.is_default and is_bag(source):
+        recording = open_recording(source, capture=capture, topics=topics, rig=Rig(roi=rig.roi, resize=rig.resize))
+        if recording.rig.has_cameras:
+            return recording
+    return open_recording(source, capture=capture, topics=topics, rig=rig)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
-from diffssr.engines import builder, cache, library
+from diffssr.engines import builder, library
+from diffssr.engines.runner import read_engine
 from diffssr.formats.artifacts import ENGINE_SUFFIXES
 from diffssr.formats.engine import EngineInfo
 from diffssr.formats.graph import read_graph_spec
@@ -30,10 +31,8 @@ def build_engine(
     """
     found = resolve(source)
     graph = found.graph_file(variant)
-    if found.bundle and output is None and sm is None:
-        cache.forget_failed_builds(found.bundle)
-        best = cache.best_engine(found.bundle, variant)
-        return best.path, best.info
+    if output is None and sm is None and (prepared := found.prepare(variant)):
+        return prepared, read_engine(prepared)
     engine = graph.with_suffix(".engine") if output is None else Path(output)
     refuse_overwrite(engine, graph, *(graph.with_name(name) for name in (found.bundle.hashes if found.bundle else ())))
     if engine.suffix.lower() not in ENGINE_SUFFIXES:

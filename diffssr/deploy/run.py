@@ -35,6 +35,7 @@ from diffssr.export.run import exported
 from diffssr.formats import bundle as bundles
 from diffssr.formats.artifacts import Model
 from diffssr.formats.engine import Target
+from diffssr.formats.inputs import check_denoise
 from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.graphs.bands import finished
 from diffssr.graphs.estimate import LIVE_BOARD, LIVE_MS
@@ -46,7 +47,7 @@ from diffssr.rig.plan import Plan
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
 from diffssr.runtime.camera import camera_record
-from diffssr.runtime.denoise import check_denoise, served_level
+from diffssr.runtime.denoise import served_level
 from diffssr.runtime.load import load_runner
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class _Camera:
     plan: Plan
     footage: Footage | None
     fits_footage: bool  # whether the footage has the camera's size, in whose pixels the region is given
+    is_grey: bool
 
     @property
     def graph_size(self) -> Size:
@@ -170,7 +172,9 @@ def _camera(size: Size, given: Rig, roi: RoiLike | None, footage: Footage | None
     """A rig or a region that does not fit `size`, or blank footage, is refused here, before anything is exported."""
     rig = (footage.rig if footage else given).framed(roi, given.resize)
     plan = rig.plan(size)
-    return _Camera(rig, plan, footage, all(pair.size == size for pair in checked_scenes(footage).values()))
+    scenes = checked_scenes(footage).values()
+    fits = all(pair.size == size for pair in scenes)
+    return _Camera(rig, plan, footage, fits, all(pair.channels == 1 for pair in scenes))
 
 
 def _write_graphs(folder: Path, weights: Checkpoint, camera: _Camera, contents: _Contents) -> Selection | None:
@@ -189,7 +193,7 @@ def _write_graphs(folder: Path, weights: Checkpoint, camera: _Camera, contents: 
     specs = {name: spec for name, (_, spec) in made.items()}
     reference = make_reference(*made.get("int8", fp16), in_pytorch(weights, specs["fp16"]))
     reference.save(folder / bundles.REFERENCE)
-    bundles.write_manifest(folder, specs, {}, camera_record(camera.plan))
+    bundles.write_manifest(folder, specs, {}, camera_record(camera.plan, grey=camera.is_grey))
     if contents.target:
         builder.build(folder / "fp16.onnx", folder / "fp16.engine", contents.target, reference=lambda: reference)
     return selection

@@ -13,10 +13,9 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, atomic_folder
 from diffssr.formats.bundle import read_bundle
 from diffssr.formats.graph import INPUT, OUTPUT, GraphSpec
-from diffssr.formats.inputs import Inputs
+from diffssr.formats.inputs import DEFAULT_SIGMA, Inputs
 from diffssr.graphs.adapting import with_noise_level
 from diffssr.graphs.structure import read_graph, write_graph
-from diffssr.runtime.denoise import DEFAULT_SIGMA
 
 BACKENDS = ("onnxruntime", "tensorrt")
 CONFIG, MARK = "config.pbtxt", "# Written by `diffssr deploy --triton`, which replaces this folder.\n"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -17,6 +18,7 @@ from diffssr.engines import cache, library
 from diffssr.engines.check import check_engine, reference_of
 from diffssr.engines.runner import read_engine
 from diffssr.evaluation.parity import Case, Parity, against_reference, compare
+from diffssr.formats import shipped
 from diffssr.formats.artifacts import Model
 from diffssr.formats.bundle import Bundle
 from diffssr.formats.graph import GraphSpec
@@ -26,6 +28,7 @@ from diffssr.graphs.structure import read_graph
 from diffssr.model.weights import in_pytorch, open_like, original_weights
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
+from diffssr.runtime.camera import completed
 from diffssr.runtime.models import resolve
 from diffssr.runtime.resolved import ResolvedModel
 
@@ -69,7 +72,8 @@ def verify_artifact(
             Code runs only if it is named here.
         data: A folder of pairs, a video or a bag to take crops from. By default a sample pair.
         strip: SSCAM's strip height in `against`. By default the artifact's.
-        rig: The rig of `data`, whose raw frames are then checked as a stream would give them.
+        rig: The rig of `data`, whose raw frames are then checked as a stream would give them. By default a bag's
+            own, or else a bundle's.
         topics: A bag's left and right image topics, if it has several.
         capture: How `data` is read: the layout of its views, and how its eyes pair.
     """
@@ -81,31 +85,43 @@ def verify_artifact(
         )
     if data is None and Rig.of(rig).has_cameras:
         raise DiffssrError("--rig describes the frames of --data, and there are none. Give both, or neither.")
-    footage = footage_of(data, rig, capture, topics)
+    footage = _own_footage(found, data, Rig.of(rig), capture, topics)
     if not found.has_graphs and (cause := library.why_no_engine()):
         return Verdict([not_run(path, cause)])
-    weights = _weights(spec, against, strip)
-    if weights is None and footage is None and (checks := _against_stored(found, path)):
-        log.info("Without the weights and PyTorch, it was compared with its stored output.")
-        return Verdict(checks)
-    if weights is None:
+    if weights := _weights(spec, against, strip):
+        own = weights.origin.fingerprint == spec.origin.fingerprint and strip is None
+        return Verdict(_checks(found, path, pytorch_cases(weights, spec, footage), own=own))
+    if footage or not (checks := _checks(found, path, None, own=True)):
         _refuse_missing_weights(path, spec)
-    cases = pytorch_cases(weights, spec, footage)
-    own = weights.origin.fingerprint == spec.origin.fingerprint and strip is None
+    log.info("Without the weights and PyTorch, it was compared with its stored output.")
+    return Verdict(checks)
+
+
+def _own_footage(
+    found: ResolvedModel, data: PathLike | None, given: Rig, capture: Capture | None, topics: tuple[str, str] | None
+) -> Footage | None:
+    """With a bundle's rig, as in a stream. Footage of another size is not that camera's, and is checked without it."""
+    rig = completed(given, found.bundle).unframed()
+    if data is not None and rig.has_cameras and not given.has_cameras:
+        with suppress(DiffssrError):  # a fault of the footage itself is raised again below
+            footage = Footage(data, rig, capture=capture, topics=topics)
+            for pair in checked_scenes(footage).values():
+                footage.rig.plan(pair.size)
+            return footage
+    return footage_of(data, given, capture, topics)
+
+
+def _checks(found: ResolvedModel, path: Path, cases: list[list[Case]] | None, *, own: bool) -> list[Parity]:
+    """Against `cases`, and against the stored output if they are of its `own` weights. Empty if there is neither."""
     if found.bundle:
-        return Verdict(verify_bundle(found.bundle, cases, own=own))
+        return verify_bundle(found.bundle, cases, own=own)
     if not found.has_graphs:
-        return Verdict([check_engine(path, reference_of(path) if own else None, cases, record=own)])
+        reference = reference_of(path) if own else None
+        return [check_engine(path, reference, cases, record=own)] if reference or cases else []
+    if cases is None:
+        return []
     with open_graph(path) as runner:
-        return Verdict([compare(path.name, runner, cases)])
-
-
-def _against_stored(found: ResolvedModel, path: Path) -> list[Parity]:
-    """A bare graph stores no output, and so gets no check."""
-    if found.bundle:
-        return verify_bundle(found.bundle, None)
-    reference = None if found.has_graphs else reference_of(path)
-    return [check_engine(path, reference)] if reference else []
+        return [compare(path.name, runner, cases)]
 
 
 def _refuse_missing_weights(artifact: Path, spec: GraphSpec) -> NoReturn:
@@ -115,6 +131,11 @@ def _refuse_missing_weights(artifact: Path, spec: GraphSpec) -> NoReturn:
         raise DiffssrError(
             f"{artifact} was made from {spec.origin.model}, which is run only when you name it. "
             "Give it as --against, as FILE.py:NAME or an .onnx."
+        )
+    if spec.origin.model in shipped.checkpoints():
+        raise DiffssrError(
+            f"{artifact} was made from the {spec.origin.model} of an earlier release, whose weights have changed. "
+            f"Make it again, or give that release's {spec.origin.model}.safetensors as --against."
         )
     raise DiffssrError(f"{spec.origin.model}, from which {artifact} was made, is gone or changed. Give --against.")
 

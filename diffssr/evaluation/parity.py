@@ -16,7 +16,6 @@ from diffssr.data.resize import resize_pair
 from diffssr.data.samples import Sample, rectified
 from diffssr.evaluation.metrics import decibels, psnr, squared_error
 from diffssr.formats.engine import Status
-from diffssr.formats.graph import GraphSpec
 from diffssr.formats.reference import Reference, output_crops
 from diffssr.graphs.contract import GraphRunner
 
@@ -106,7 +105,7 @@ def against_reference(name: str, runner: GraphRunner, reference: Reference) -> P
     got, expected = output_crops(runner(reference.probe(spec))), reference.expected(spec)
     runner.bind(spec.default_inputs())
     closeness = decibels(max(squared_error(got[:, eye], expected[:, eye]) for eye in (0, 1)))
-    least = required_psnr(spec)
+    least = INT8_ENGINE_PSNR if spec.precision == "int8" else FP16_PSNR
     reasons = [] if closeness >= least else [f"it is {closeness:.1f} dB from the stored output, under {least:g}"]
     # Projecting the error onto an attention's effect tells INT8's rounding from a broken attention kernel.
     for attention, effect in reference.effects.items():
@@ -114,8 +113,3 @@ def against_reference(name: str, runner: GraphRunner, reference: Reference) -> P
         if abs(lost) > ATTENTION_LOST:
             reasons.append(f"its {attention} is off by {abs(lost):.0%} of what that adds")
     return Parity(name, spec.precision, runner.backend, "failed" if reasons else "passed", closeness, reasons=reasons)
-
-
-def required_psnr(spec: GraphSpec) -> float:
-    """From a stored output."""
-    return INT8_ENGINE_PSNR if spec.precision == "int8" else FP16_PSNR

@@ -27,12 +27,11 @@ from diffssr.data.footage import Footage
 from diffssr.data.resize import shrink
 from diffssr.data.samples import trimmed
 from diffssr.evaluation import stereo
-from diffssr.evaluation.metrics import pair_psnr, psnr, ssim
+from diffssr.evaluation.metrics import SSIM_WINDOW, pair_psnr, psnr, ssim
 from diffssr.rig.grids import shrunk
 from diffssr.rig.rig import Rig
 
 LEFT_BORDER = 64  # columns of the left view that the right one cannot see
-SSIM_WINDOW = 7
 
 
 @dataclass(frozen=True)

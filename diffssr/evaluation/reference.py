@@ -27,7 +27,7 @@ LEAST_EFFECT = 5000  # in squared levels. Under it an attention does next to not
 def make_reference(model: onnx.ModelProto, spec: GraphSpec, pytorch: TorchRunner | None = None) -> Reference:
     """The right output comes from `pytorch` if it is given, and else from the graph in ONNX Runtime.
 
-    An INT8 graph's reference also holds that graph's own output, and what each kind of attention adds to it.
+    An INT8 graph's reference serves its FP16 graph too. It adds the INT8 output, and each kind of attention's effect.
     """
     if spec.precision != "int8":
         if pytorch:
@@ -36,7 +36,9 @@ def make_reference(model: onnx.ModelProto, spec: GraphSpec, pytorch: TorchRunner
     reference = computed_by("int8", OnnxRunner(model, spec, round_fp16=True), spec)
     if pytorch:
         reference.outputs["pytorch"] = _crops(pytorch, reference, spec)
-    reference.effects.update(_effects(unquantised(model), reference, spec))  # INT8's rounding would blur each effect
+    fp16 = unquantised(model)
+    reference.outputs["onnxruntime"] = _crops(OnnxRunner(fp16, spec), reference, spec)
+    reference.effects.update(_effects(fp16, reference, spec))  # INT8's rounding would blur each effect
     return reference
 
 
@@ -57,9 +59,7 @@ def _crops(runner: OnnxRunner | TorchRunner, reference: Reference, spec: GraphSp
 def _effects(model: onnx.ModelProto, reference: Reference, spec: GraphSpec) -> dict[str, NDArray[np.int16]]:
     """How the output changes when each kind of attention is disabled."""
     disabled = {name: graph for name, biased in ATTENTIONS.items() if (graph := scores_scaled(model, biased, 0))}
-    if not disabled:
-        return {}
-    whole = _crops(OnnxRunner(model, spec), reference, spec).astype(np.int16)
+    whole = reference.outputs["onnxruntime"].astype(np.int16)
     effects = {name: _crops(OnnxRunner(graph, spec), reference, spec) - whole for name, graph in disabled.items()}
     return {name: effect for name, effect in effects.items() if np.square(effect, dtype=float).sum() >= LEAST_EFFECT}
 

@@ -42,3 +42,4 @@ class CameraRecord:
     rig: RigRecord | None = None
     roi: tuple[Offset, Offset, Side, Side] | None = None
     resize: tuple[Side, Side] | None = None
+    grey: bool = False  # the footage that it was checked on had one channel

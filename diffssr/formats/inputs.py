@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Floats, Size
 
 RECTIFY_GRID = "rectify_grid"  # a rectified pixel's place in the raw view
@@ -15,6 +16,9 @@ OUTPUT_GRID = "output_grid"  # as RECTIFY_GRID, at the output's size
 NOISE = "noise"  # [1]: the sigma to remove, in levels
 
 Inputs = dict[str, Floats]
+
+DEFAULT_SIGMA = 2.0  # the noise to remove where nothing measures it
+MAX_SIGMA = 64
 
 # Stored references were computed with these, so they never change.
 PROBE_NOISE = 3.0
@@ -38,6 +42,17 @@ def probe_grids(size: Size, scale: int) -> Inputs:
 
 def noise_input(level: float) -> Inputs:
     return {NOISE: np.array([level], np.float32)}
+
+
+def check_denoise(level: float | None, *, takes_noise: bool, baked: float | None = None) -> None:
+    if level is None or level == baked:
+        return
+    if baked is not None:
+        raise DiffssrError(f"This graph was made to remove noise of {baked:g} levels. Leave out --denoise.")
+    if not takes_noise:
+        raise DiffssrError("This model is not told a noise level, as cam-x2 is. Leave out --denoise.")
+    if not 0 <= level <= MAX_SIGMA:
+        raise DiffssrError(f"--denoise {level:g} is not a noise level. Give a sigma from 0 to {MAX_SIGMA} levels.")
 
 
 def _affine_grids(size: Size, scale: int, warps: tuple[tuple[float, float, float], ...]) -> Inputs:

@@ -13,7 +13,7 @@ from onnx_ir.passes import common
 from diffssr.formats.graph import INPUT, GraphSpec
 from diffssr.formats.inputs import NOISE, OUTPUT_GRID, noise_input
 
-LUMA = (0.299, 0.587, 0.114)  # as OpenCV weighs red, green and blue
+LUMA = (0.299, 0.587, 0.114)  # BT.601, as in OpenCV's grey and in the luma that ESPCN and FSRCNN learn
 FLOAT = ir.DataType.FLOAT
 
 Step = tuple[str, list[ir.Value], dict[str, Any]]  # an operator, its inputs after the picture, and its attributes

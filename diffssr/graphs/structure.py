@@ -14,8 +14,10 @@ from diffssr.core.files import PathLike, atomic_write
 from diffssr.formats import records
 from diffssr.formats.graph import METADATA_KEY, GraphSpec, read_graph_spec
 
+Exported = tuple[onnx.ModelProto, GraphSpec]
 
-def read_graph(path: PathLike) -> tuple[onnx.ModelProto, GraphSpec]:
+
+def read_graph(path: PathLike) -> Exported:
     spec = read_graph_spec(path)
     try:
         # From bytes, so that a graph cannot pull in other files as external data.

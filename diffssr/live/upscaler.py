@@ -69,9 +69,7 @@ class GivenUpscaler:
         return self._runner.model if isinstance(self._runner, FramedRunner) else type(self._runner).__name__
 
     def rig(self, asked: Rig) -> Rig:
-        """The cameras, the region and the size that were asked for, and the runner's own where none was."""
-        own = self._runner.rig if isinstance(self._runner, FramedRunner) else Rig()
-        return (asked if asked.has_cameras else own).framed(asked.roi or own.roi, asked.resize or own.resize)
+        return asked.completed(self._runner.rig) if isinstance(self._runner, FramedRunner) else asked
 
     def open(self, source: Source, rig: Rig, first: StereoPair) -> FramedRunner:
         return wrap(self._runner, rig, self._order)

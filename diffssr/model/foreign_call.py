@@ -11,9 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from diffssr.formats.artifacts import CallLayout
+from diffssr.graphs.adapting import LUMA
 from diffssr.model.network import Config
-
-LUMA = (0.299, 0.587, 0.114)  # BT.601, on which ESPCN and FSRCNN are trained
 
 
 @dataclass(frozen=True)

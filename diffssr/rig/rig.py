@@ -41,6 +41,7 @@ class Cameras:
     source: list[list[Document]] | Callable[[Size], Geometry]  # each file's documents, or what stands for them
     choice: tuple[str, ...] = ()  # the names of the left and the right camera
     rectified: bool = False  # whether the views already are
+    is_default: bool = False  # they came with the model, so a recording's own cameras come first
     _known: dict[Size, Geometry] = field(default_factory=dict, init=False)  # so that no warning is repeated
     _suited: dict[bool, Cameras] = field(default_factory=dict, init=False)  # likewise, by whether the views are grey
 
@@ -137,6 +138,10 @@ class Rig:
         rig = replace(self, cameras=cameras)
         object.__setattr__(rig, "cache", self.cache)
         return rig
+
+    def completed(self, other: Rig) -> Rig:
+        """Its own cameras, region and size, and those of `other` wherever it has none."""
+        return (self if self.has_cameras else other).framed(self.roi or other.roi, self.resize or other.resize)
 
     def unframed(self) -> Rig:
         return replace(self, roi=None, resize=None) if self.roi or self.resize else self

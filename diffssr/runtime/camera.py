@@ -15,16 +15,15 @@ from diffssr.rig.plan import Plan
 from diffssr.rig.rig import Cameras, Rig
 
 
-def camera_record(plan: Plan) -> CameraRecord:
-    return CameraRecord(plan.raw, _rig_record(plan.whole) if plan.whole else None, plan.roi, plan.resize)
+def camera_record(plan: Plan, *, grey: bool = False) -> CameraRecord:
+    return CameraRecord(plan.raw, _rig_record(plan.whole) if plan.whole else None, plan.roi, plan.resize, grey)
 
 
 def completed(rig: Rig, bundle: Bundle | None) -> Rig:
     """The cameras, the region and the size of `rig`, and the bundle's own wherever it has none."""
     if bundle is None or bundle.camera is None:
         return rig
-    own = _stored_rig(bundle.camera, bundle.folder)
-    return (rig if rig.has_cameras else own).framed(rig.roi or own.roi, rig.resize or own.resize)
+    return rig.completed(_stored_rig(bundle.camera, bundle.folder))
 
 
 def _stored_rig(camera: CameraRecord, folder: Path) -> Rig:
@@ -40,7 +39,7 @@ def _stored_rig(camera: CameraRecord, folder: Path) -> Rig:
         remark = Remark(*record.remark) if record.remark else None
         return Geometry(_eye(record.left), _eye(record.right), Size(*record.size), record.metric, record.warps, remark)
 
-    rig = Rig(Cameras(geometry), (folder / MANIFEST,)) if record else Rig()
+    rig = Rig(Cameras(geometry, is_default=True), (folder / MANIFEST,)) if record else Rig()
     return rig.framed(camera.roi, camera.resize)
 
 

@@ -14,13 +14,12 @@ from diffssr.core.pair import PairLike, Size, StereoPair
 from diffssr.core.runner import Runner
 from diffssr.data import noise
 from diffssr.formats.graph import GraphSpec
-from diffssr.formats.inputs import noise_input
+from diffssr.formats.inputs import check_denoise, noise_input
 from diffssr.graphs.contract import GraphRunner
 from diffssr.rig.plan import Plan, Warp, resized
 from diffssr.rig.rectifier import Rectifier, RigFiles
 from diffssr.rig.rig import Rig
 from diffssr.rig.tiles import MAX_DISPARITY, tile_size, tiles
-from diffssr.runtime.denoise import check_denoise
 from diffssr.runtime.opened import Form, OpenModel
 from diffssr.runtime.rectifying import RectifyingRunner
 from diffssr.runtime.tiling import TiledRunner

@@ -21,11 +21,12 @@ from diffssr.formats.graph import read_graph_spec
 from diffssr.graphs.adapting import adapted
 from diffssr.graphs.bands import finished
 from diffssr.graphs.pinning import pinned
+from diffssr.graphs.structure import Exported
 from diffssr.model.weights import has_host, open_weights
 from diffssr.rig.framing import SizeLike
 from diffssr.runtime import cached
 from diffssr.runtime.opened import Form, OpenModel
-from diffssr.runtime.resolved import Backend, Exported, ResolvedModel, runs_engines
+from diffssr.runtime.resolved import Backend, ResolvedModel, runs_engines
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
@@ -169,7 +170,7 @@ class ShippedNetwork(CheckpointFile):
         return adapted(*graph, grids=form.grids, grey=form.grey)
 
     def engine(self, form: Form, variant: str | None = None) -> Path:
-        return self._best_engine(lambda name: cached.graph_bundle(self.graph(form, name)), variant)
+        return self._engine_of_graphs(form, variant)
 
     def _pytorch_is_next_best(self) -> bool:
         if cuda.find_gpu() is None or not has_host():

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-import onnx
-
 from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
@@ -20,8 +18,9 @@ from diffssr.formats.bundle import Bundle
 from diffssr.formats.graph import GraphSpec
 from diffssr.formats.reference import Reference
 from diffssr.graphs.runner import OnnxRunner
-from diffssr.graphs.structure import read_graph
+from diffssr.graphs.structure import Exported, read_graph
 from diffssr.rig.framing import SizeLike
+from diffssr.runtime import cached
 from diffssr.runtime.opened import Form, OpenModel
 
 if TYPE_CHECKING:
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Backend = Literal["auto", "pytorch", "onnxruntime", "tensorrt"]
-Exported = tuple[onnx.ModelProto, GraphSpec]
 DEFAULT_SIZE = Size(640, 360)
 
 
@@ -78,8 +76,20 @@ class ResolvedModel(ABC):
         """An engine for this machine that has passed its check. By default it is the fastest that does."""
         raise DiffssrError(f"{self.name} has no graph to build an engine of. Give a network, an .onnx or a bundle.")
 
+    def prepare(self, variant: str | None = None) -> Path | None:
+        """Build and check now what its first use would, and give the engine. None if that depends on its input."""
+        return None
+
     def _best_engine(self, bundle_of: Callable[[str], Bundle], variant: str | None) -> Path:
         return cache.choose_engine(bundle_of, [variant] if variant else self.variants).path
+
+    def _engine_of_graphs(self, form: Form, variant: str | None) -> Path:
+        """The first variant's reference serves the others, since a Jetson's CPU takes long over each."""
+        first = variant or self.variants[0]
+        shared = cached.graph_bundle(self.graph(form, first))
+        return self._best_engine(
+            lambda name: shared if name == first else cached.graph_bundle(self.graph(form, name), shared), variant
+        )
 
     def _runner(self, form: Form, on_gpu: bool, variant: str | None) -> Runner:
         """If the ends of a graph fail on the GPU, the CPU takes over their work: first rectifying, and then grey."""

@@ -18,12 +18,11 @@ from diffssr.formats.graph import GraphSpec, read_graph_spec
 from diffssr.formats.reference import Reference
 from diffssr.graphs.adapting import adapted
 from diffssr.graphs.bands import finished
-from diffssr.graphs.structure import read_graph
+from diffssr.graphs.structure import Exported, read_graph
 from diffssr.model.weights import in_pytorch, original_weights
 from diffssr.rig.framing import SizeLike
-from diffssr.runtime import cached
 from diffssr.runtime.opened import Form, OpenModel
-from diffssr.runtime.resolved import Backend, Exported, ResolvedModel, runs_engines
+from diffssr.runtime.resolved import Backend, ResolvedModel, runs_engines
 
 if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
@@ -53,7 +52,7 @@ class StoredModel(ResolvedModel):
         with needs_host("Comparing with PyTorch"):
             import diffssr.model.checkpoint  # noqa: F401
         if (weights := original_weights(self.spec.origin)) is None:
-            raise DiffssrError(f"Comparing with PyTorch needs {self.spec.origin.model}. Give that itself.")
+            raise DiffssrError(f"The weights of {self.spec.origin.model} that it was made from are not here.")
         return weights
 
     def _check_open(self, backend: Backend, variant: str | None) -> None:
@@ -71,6 +70,8 @@ class StoredModel(ResolvedModel):
 class StoredGraphs(StoredModel):
     """A grey camera, or a rig for which it has no grids, gets a changed copy of a graph and an engine of that."""
 
+    has_grey_engine = True  # or else a grey camera's views go through the colour engine
+
     @abstractmethod
     def _own_engine(self, variant: str | None) -> Path: ...
 
@@ -80,7 +81,7 @@ class StoredGraphs(StoredModel):
     def engine(self, form: Form, variant: str | None = None) -> Path:
         if variant in (None, *self.variants) and (form == self.form(None) or self.spec.io != "uint8"):
             return self._own_engine(variant)
-        return self._best_engine(lambda name: cached.graph_bundle(self.graph(form, name)), variant)
+        return self._engine_of_graphs(form, variant)
 
     def _own_graph(self, variant: str | None) -> Exported:
         """A fused FP16 graph can become the fallback, if there is none."""
@@ -93,7 +94,8 @@ class StoredGraphs(StoredModel):
         on_gpu = runs_engines(backend)
 
         def make(form: Form) -> Runner:
-            return self._runner(form._replace(grids=form.grids or self.spec.grids), on_gpu, variant)
+            grey = form.grey and (self.has_grey_engine or not on_gpu)
+            return self._runner(Form(form.size, form.grids or self.spec.grids, grey), on_gpu, variant)
 
         return OpenModel(
             make,
@@ -114,6 +116,8 @@ class StoredBundle(StoredGraphs):
     def __init__(self, path: Path, strip: int | None = None) -> None:
         self.bundle = read_bundle(path)
         super().__init__(path, self.bundle.spec, tuple(self.bundle.graphs), strip)
+        # A stream must find its engine built by `prepare`, which knows of the camera only what the bundle says.
+        self.has_grey_engine = bool(self.bundle.camera and self.bundle.camera.grey)
 
     def identity(self) -> str:
         return repr(self.bundle.hashes)
@@ -123,6 +127,11 @@ class StoredBundle(StoredGraphs):
 
     def reference(self) -> Reference:
         return self.bundle.reference()
+
+    def prepare(self, variant: str | None = None) -> Path:
+        cache.forget_failed_builds()
+        colour = self._own_engine(variant)
+        return self.engine(self.form(None)._replace(grey=True), variant) if self.has_grey_engine else colour
 
     def _own_engine(self, variant: str | None) -> Path:
         return cache.best_engine(self.bundle, variant).path

@@ -100,6 +100,7 @@ class FusableBandedDCAL(nn.Module):
         self.strip, self.band = sscam.strip, sscam.band
         self.descriptor = FusableDescriptor(sscam.descriptor)
         self.weight = torch.cat([self.descriptor.conv.weight, F.pad(sscam.value.weight, [1] * 4)])
+        assert self.descriptor.conv.bias is not None
         self.bias = F.pad(self.descriptor.conv.bias, (0, sscam.value.out_channels))
         self.fc = copy.deepcopy(original.fc)
         self.fc.weight.sub_(torch.einsum("omyx,mi->oiyx", original.match_fc.weight, sscam.value.weight.flatten(1)))

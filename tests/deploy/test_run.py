@@ -226,3 +226,12 @@ def test_the_three_scripts(tmp_path):
 def test_too_few_pairs_for_int8_are_refused_before_the_export(cli, quick, tmp_path, monkeypatch):
     monkeypatch.setattr(deploy, "exported", lambda *_, **__: pytest.fail("the model was exported"))
     cli("deploy", "--size", "32x32", "--int8", "--data", quick, "-o", tmp_path / "out").refused("too few")
+
+
+def test_a_bundle_notes_that_its_camera_is_grey_and_the_terminal_gives_its_estimate(cli, tmp_path):
+    for name, view in zip(("l.png", "r.png"), making.drawn_pair(0, 64, 32).views, strict=True):
+        making.save(tmp_path / "data" / name, view[..., 1])
+    result = cli(
+        "deploy", "lite-x2", "--size", "64x32", "--no-unfused", "--data", tmp_path / "data", "-o", tmp_path / "b"
+    )
+    assert read_bundle(tmp_path / "b").camera.grey and "FP16 is estimated at" in result.out

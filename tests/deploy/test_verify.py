@@ -5,15 +5,18 @@ from onnx import helper, numpy_helper
 
 from diffssr import CheckError, DiffssrError, build_engine, export_onnx, load_runner, verify_artifact
 from diffssr.core.pair import Size
+from diffssr.deploy import verify
 from diffssr.engines.runner import read_engine
 from diffssr.export.run import exported
-from diffssr.formats.bundle import VARIANTS
+from diffssr.formats.bundle import VARIANTS, read_bundle, write_manifest
+from diffssr.formats.graph import Origin
 from diffssr.graphs.structure import read_graph, write_graph
 from diffssr.model import checkpoint
 from diffssr.rig.rig import Rig
+from diffssr.runtime.camera import camera_record
 from tests.support.fake_gpu import FakeGpu
 from tests.support.making import SMALL_PAPER, save_active_network, save_pair, write_pairs
-from tests.support.toys import toy_bundle
+from tests.support.toys import toy_bundle, toy_graph
 from tests.support.warping import simulated_rig
 
 SIZE = Size(96, 48)
@@ -145,3 +148,19 @@ def test_flags_about_data_need_data(cli, graph, tmp_path):
     cli("verify", graph, "--topics", "/a", "/b").refused("--data")
     with pytest.raises(DiffssrError, match="--data"):
         verify_artifact(graph, rig=Rig.of(simulated_rig("mild", SIZE)))
+
+
+def test_data_is_checked_through_a_bundles_rig_if_it_has_that_cameras_size(tmp_path, monkeypatch):
+    rig = simulated_rig("wide", (96, 64))
+    bundle = toy_bundle(tmp_path / "b", ("fp16",))
+    write_manifest(bundle, read_bundle(bundle).graphs, {}, camera_record(Rig.of(rig).plan(rig.size)))
+    used = []
+    monkeypatch.setattr(verify, "pytorch_cases", lambda _weights, _spec, footage: used.append(footage.rig))
+    for width in (96, 128):
+        verify_artifact(bundle, "rt-x2", data=write_pairs(tmp_path / str(width), 1, width=width, height=64))
+    assert [found.has_cameras for found in used] == [True, False]
+
+
+def test_a_graph_of_an_earlier_releases_shipped_weights_says_so(cli, tmp_path):
+    graph = toy_graph(tmp_path / "old.onnx", origin=Origin("rt-x2", "0" * 64, 2))
+    cli("verify", graph).refused("an earlier release", "--against")

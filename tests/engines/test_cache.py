@@ -100,7 +100,7 @@ def test_a_failed_build_is_put_off_but_never_for_good(gpu, toy, monkeypatch):
     assert [start(), start(), start(-10_000)] == [4, 4, 5]
     monkeypatch.setattr(builder, "compile_graph", gpu.compile)
     path, info = build_engine(toy, variant="int8")
-    assert info.status == "passed" and not failures.note_path(path).exists()
+    assert info.status == "passed" and not path.with_suffix(failures.SUFFIX).exists()
 
 
 def test_a_build_refused_for_memory_is_not_remembered(gpu, toy):

@@ -5,19 +5,21 @@ import json
 import numpy as np
 import pytest
 
-from diffssr import DiffssrError, load_runner, open_stream, upscale_files
+from diffssr import DiffssrError, build_engine, load_runner, open_stream, upscale_files
+from diffssr.data.footage import Footage
 from diffssr.formats.bundle import MANIFEST, read_bundle, write_manifest
 from diffssr.rig.rig import Rig
 from diffssr.runtime.camera import camera_record
 from tests.support import bags, making
 from tests.support.damage import with_value
+from tests.support.fake_gpu import FakeGpu
 from tests.support.toys import toy_bundle
 from tests.support.warping import recorded, simulated_rig
 
 
-def bundle_for(folder, plan, **fields):
+def bundle_for(folder, plan, grey=False, **fields):
     graphs = read_bundle(toy_bundle(folder, ("fp16",), **fields)).graphs
-    write_manifest(folder, graphs, {}, camera_record(plan))
+    write_manifest(folder, graphs, {}, camera_record(plan, grey=grey))
     return folder
 
 
@@ -77,3 +79,17 @@ def test_a_bags_own_rig_comes_before_a_bundles(tmp_path, has_info, focal):
     with open_stream(tmp_path / "run.mcap", model=bundle) as stream:
         (frame,) = stream
     assert frame.projections[0][0, 0] == pytest.approx(2 * focal)
+    scored = Footage(tmp_path / "run.mcap", load_runner(bundle).rig)  # as `eval` reads it
+    assert scored.rig.plan(WIDE.size).projections(WIDE.size)[0][0, 0] == pytest.approx(focal)
+
+
+@pytest.mark.parametrize("grey", [False, True])
+def test_after_a_bundle_is_built_a_grey_camera_builds_nothing(tmp_path, monkeypatch, grey):
+    gpu = FakeGpu(monkeypatch)
+    bundle = bundle_for(tmp_path / "b", Rig().plan((16, 8)), grey)
+    assert build_engine(bundle)[1].graph.grey == grey
+    built, pair = len(gpu.builds), making.noise_pair(16, 8).greyed()
+    with open_stream([pair], model=bundle) as stream:
+        (frame,) = stream
+    assert len(gpu.builds) == built and frame.pair.channels == 1
+    assert np.allclose(frame.pair.left[::2, ::2], pair.left, atol=1)

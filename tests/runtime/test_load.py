@@ -68,6 +68,13 @@ def test_the_fallback_is_made_when_the_fused_engine_is_wrong(gpu, caplog):
     assert [name for name, _ in gpu.builds] == ["fp16", "int8", "unfused"] and "Not using fp16" in caplog.text
 
 
+def test_one_reference_checks_both_precisions(gpu, caplog):
+    caplog.set_level("INFO", "diffssr")
+    load_runner("cam-x2", size="32x16").close()
+    assert [name for name, _ in gpu.builds] == ["int8", "fp16"] and "Not using" not in caplog.text
+    assert caplog.text.count("Computing what an engine must give") == 1
+
+
 def test_a_720p_camera_is_not_tiled():
     assert np.prod(largest := resolve("cam-x2").open("onnxruntime").largest) >= 1280 * 720 and largest.width >= 1280
 
