@@ -157,7 +157,7 @@ class Rig:
     def _plan(self, raw: Size, cameras: Cameras | None) -> Plan:
         used, plan = self.cache[0] if self.cache else (None, None)
         if plan is None or plan.raw != raw or used is not cameras:
-            plan = Plan(raw, cameras and self._geometry(cameras, raw), self.roi, self.resize)
+            plan = Plan(raw, self._geometry(cameras, raw) if cameras else None, self.roi, self.resize)
             self.cache[:] = [(cameras, plan)]
         return plan
 
