@@ -13,7 +13,7 @@ ARGUMENTS = {
     "left": "The left image topic. By default left/image_raw.",
     "right": "The right image topic, or the same one if it holds both views. By default right/image_raw.",
     "source": "In place of topics: csi, usb, a URL or a bag.",
-    "model": "A shipped name or a bundle. By default cam-x2.",
+    "model": "A shipped name or a bundle. By default the best camera model that keeps up.",
     "rig": "A rig file, in place of the CameraInfo topics.",
     "namespace": "The node's namespace.",
     "params_file": "A YAML file of parameters: any option of `diffssr ros`.",

@@ -14,11 +14,28 @@ import diffssr
 from tests.support.flags import COMMANDS, flags_of, unknown_flags
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = {path.relative_to(ROOT).as_posix(): path for path in MANUAL}
+MAX_WORDS = 14_000
 
 
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", PAGES[page].read_text())
+
+
+def prose(path):
+    return re.sub(r"(?ms)^```.*?^```", "", path.read_text())
+
+
+def links(path):
+    """Each link within the repository, as its file and its anchor."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(path))
+    return [((path.parent / (target or path.name)).resolve(), anchor) for target, anchor in found]
+
+
+def anchors(path):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(path).lower())
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
 @pytest.fixture(scope="module")
@@ -46,24 +63,39 @@ def test_every_other_command_parses(page):
         name, *arguments = shlex.split(line, comments=True)
         COMMANDS[name].make_context(name, arguments)
     every = set().union(*map(flags_of, COMMANDS))
-    prose = re.sub(r"(?ms)^```.*?^```", "", PAGES[page].read_text())
-    assert unknown_flags(prose, every) == set()
+    assert unknown_flags(prose(PAGES[page]), every) == set()
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere_and_python_names_exist(page):
-    text = PAGES[page].read_text()
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
-        linked = PAGES[page].parent / (target or page)
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text().lower())
-            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], target
+def test_python_blocks_compile_and_their_names_exist(page):
     for block in blocks(page, "python"):
         compile(block, page, "exec")
         assert set(re.findall(r"\bdiffssr\.(\w+)\(", block)) <= set(diffssr.__all__)
 
 
-def test_the_readme_lists_every_page_and_the_api_page_every_name():
-    assert set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"].read_text())) == set(PAGES) - {"README.md"}
-    assert set(diffssr.__all__) <= set(re.findall(r"`(\w+)`", PAGES["api.md"].read_text()))
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
+def test_links_lead_somewhere(page):
+    for linked, anchor in links(ROOT / page):
+        assert linked.exists(), linked
+        assert not anchor or anchor in anchors(linked), f"{linked}#{anchor}"
+
+
+def test_pages_that_the_code_names_exist():
+    folders = ("diffssr", "export", "engines", "calibration", "scripts", "tests/benchmarks")
+    code = "".join(path.read_text() for folder in folders for path in (ROOT / folder).rglob("*.py"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", code))
+    assert named and named <= set(PAGES)
+
+
+def test_the_readme_lists_every_page_and_no_picture_is_unused():
+    assert {path.resolve() for path in MANUAL[1:]} <= {linked for linked, _ in links(ROOT / "README.md")}
+    pictures = {path.resolve() for path in (ROOT / "docs").rglob("*.png")}
+    assert pictures <= {linked for path in MANUAL for linked, _ in links(path)}
+
+
+def test_the_api_page_lists_every_name():
+    assert set(diffssr.__all__) <= set(re.findall(r"`(\w+)`", PAGES["docs/reference/api.md"].read_text()))
+
+
+def test_the_manual_can_be_read_in_one_sitting():
+    assert sum(len(path.read_text().split()) for path in MANUAL) <= MAX_WORDS

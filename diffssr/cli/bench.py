@@ -32,7 +32,11 @@ def command(
     network: g.NetworkOptions,
     as_json: o.Json = False,
 ) -> None:
-    """Measure the latency and throughput of every backend that is here, side by side."""
+    """Measure the latency and throughput of every backend that is here, side by side.
+
+    An "overlapped" row starts each pair before the last is waited for, as a stream does. A "mapped" row, on a Jetson,
+    makes no copies to or from the GPU. PyTorch and the plain trace need the host extra.
+    """
     result = diffssr.benchmark(
         network.wrap(model),
         size=size, runs=runs, seconds=seconds, compile=compile, strip=strip, unfused=unfused, plain=plain,

@@ -10,7 +10,7 @@ EXAMPLE = "diffssr demo -o demo"
 
 
 def command(output: o.Output = Path("demo"), as_json: o.Json = False) -> None:
-    """Deploy rt-x2, upscale a real pair and a clip, and draw the result beside bicubic and the ground truth."""
+    """Deploy cam-x2, upscale a real pair and a clip, and draw the result beside bicubic and the ground truth."""
     with needs_host("The demo"):
         from diffssr.cli.demonstration import run_demo
     result = run_demo(output)

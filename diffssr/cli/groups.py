@@ -21,6 +21,7 @@ from diffssr.formats.artifacts import CallLayout, Foreign
 from diffssr.runtime.tiling import MAX_DISPARITY
 
 PREVIEW = "127.0.0.1:8080"
+FLIP_HELP = "As nvvidconv's flip-method: 1 to 3 are quarter turns anticlockwise, and 4 to 7 mirror."
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -59,7 +60,7 @@ class CameraOptions:
     size: Annotated[str | None, option("WxH", "One view's size.", CAMERA, "--capture-size")] = None
     fps: Annotated[float | None, option("RATE", "Frames a second.", CAMERA)] = None
     sensor_mode: Annotated[int | None, option("N", "A CSI sensor's mode.", CAMERA)] = None
-    flip: Annotated[int, option("0..7", "As nvvidconv's flip-method: 2 is half a turn.", CAMERA)] = 0
+    flip: Annotated[int, option("0..7", FLIP_HELP, CAMERA)] = 0
     exposure_ms: Annotated[float | None, option("MS", "One fixed exposure for both eyes.", CAMERA, "--exposure")] = None
     gain: Annotated[float | None, option("X", "One fixed gain for both eyes.", CAMERA)] = None
     white_balance: Annotated[

@@ -1,4 +1,4 @@
-"""The compiled cost table of docs/figures.md, as Markdown. It needs the `host` and `rtx` extras, and no GPU.
+"""The compiled cost table of docs/reference/figures.md, as Markdown. It needs the `host` and `rtx` extras, and no GPU.
 
 Arguments choose models by name. By default they are the shipped ones. nafssr-t-x4 and paper-x4 take minutes.
 """

@@ -25,7 +25,7 @@ from diffssr.runtime.framed import wrap
 from tests.support.warping import LENSES, recorded, simulated_rig
 
 SIZE, BORDER = Size(640, 192), 16
-PAGE, HEADER = Path(__file__).parents[2] / "docs/rectification.md", "| Lens | Order |"
+PAGE, HEADER = Path(__file__).parents[2] / "docs/reference/figures.md", "| Lens | Order |"
 
 
 class NoGrids:
