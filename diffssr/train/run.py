@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -161,7 +161,7 @@ def train_model(
             _resume(state, earlier, folder, pairs.digest)
         names, backend = [scene.name for scene in pairs.held_out], f"pytorch-{device.type}"
         log.info("Training on %s from step %d. Held out: %s", backend, state.step, ", ".join(names) or "nothing")
-        after = loop.run(state, pairs, held_out, folder, start.history if start else (), save_every)
+        after = loop.run(state, pairs, held_out, folder, _history(start, settings, folder), save_every)
         columns = {"bicubic": held_out.bicubic(), "before": before, "after": after}
         crops = _write_crops(held_out, columns, folder / CROPS_FILE)
         models: dict[str, PathLike] = {"after": folder / MODEL_FILE}
@@ -183,6 +183,15 @@ def _origin(
         "teacher": teacher and teacher.origin.fingerprint,
         "init_name": str(source) if str(source) in shipped.checkpoints() else None,
     }
+
+
+def _history(start: checkpoint.Checkpoint | None, settings: dict[str, Any], folder: Path) -> tuple[dict[str, Any], ...]:
+    """The runs behind the first weights. If a shipped start has changed since, only this run's model knows them."""
+    if start and settings["init"] == start.origin.fingerprint:
+        return start.history
+    with suppress(DiffssrError):  # a new run has no model yet
+        return checkpoint.load(folder / MODEL_FILE).history[:-1]
+    return ()
 
 
 def _resume(state: State, earlier: EarlierRun, folder: Path, data_digest: str) -> None:

@@ -219,6 +219,7 @@ def test_a_run_outlives_changes_to_its_preset_recipe_and_shipped_start(data, tmp
     resumed = train_model("cam-x2", data, tmp_path / "broken", **settings)
     assert checkpoint.load(resumed.checkpoint).network.config == blind and resumed.before_psnr is None
     assert fingerprint(tmp_path / "broken") == fingerprint(tmp_path / "unbroken")
+    assert checkpoint.load(resumed.checkpoint).history[:-1] == checkpoint.load("rt-x2").history
 
 
 def test_a_top_bottom_video_with_the_right_view_first_gives_the_same_pairs(cli, tmp_path):
