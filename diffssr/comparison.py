@@ -115,6 +115,7 @@ def _every(step: int, footage: Footage, rig: Rig, window: Size) -> Iterator[Mome
 
 
 def _length(footage: Footage) -> int:
+    """How many pairs there are. A video or a bag is counted by passing over its first `LONGEST`."""
     if footage.count is not None:
         return footage.count
     passed = count()

@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 # An estimate: the builder's libraries and scratch space, and twice the activations while it times kernels.
 BUILDER_BYTES, ACTIVATION_COPIES = 10**9, 2
-SIGKILL, STOP_SIGNALS = 9, (1, 2, 15)
+SIGKILL = 9
+STOP_SIGNALS = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM
 FUSED_ATTENTION = r"^_\w*mha"  # as in _gemm_mha_v2. A kernel that is named after a user's module has no leading _
 REFUSED_NODE = r"with name: (.*?) and operator: (\S+) \(\w*\): \w+: (.*?)(?= In node | Could not parse|$)"
 SKIPPED_TACTIC = r"(?im)^\[W\] (.*skipping tactic.*insufficient (?:memory|workspace).*)"

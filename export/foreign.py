@@ -12,10 +12,10 @@ from diffssr.core.errors import DiffssrError
 from diffssr.export.passes.editing import operands, scalar
 from diffssr.export.tidying import tidy
 from diffssr.formats.graph import OPSET
+from diffssr.graphs.lowering import widen
 from diffssr.model.foreign_graph import DOMAIN, ForeignGraph
 from diffssr.model.network import Network
 
-FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 # Masks that a graph builds for its size fold to constants. TensorRT would fold them too.
 MOST_FOLDED = 2**24
 OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
@@ -65,7 +65,7 @@ def _pinned(theirs: ForeignGraph, views: list[ir.Value]) -> ir.Model:
             value.shape = value.type = None
     for value, view in zip(graph.inputs, views, strict=True):
         value.shape, value.type = view.shape, view.type
-    _widen(graph)
+    widen(graph)  # our own pass decides what goes to FP16
     _fold(model)
     if model.opset_imports[""] > OPSET:
         model = _with_older_operators(model)
@@ -84,20 +84,6 @@ def _at_least_our_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         raise DiffssrError(
             f"The graph cannot be brought from opset {opset} to {OPSET}: {str(error)[-200:]}. Export it at {OPSET}."
         ) from error
-
-
-def _widen(graph: ir.Graph) -> None:
-    """Our own pass decides what goes to FP16."""
-    for value in graph.initializers.values():
-        if value.const_value is not None and value.const_value.dtype == HALF:
-            value.const_value = ir.tensor(value.const_value.numpy().astype("float32"), name=value.name)
-            value.type = ir.TensorType(FLOAT)
-    for node in graph:
-        for name, attribute in list(node.attributes.items()):
-            if name == "to" and attribute.value == HALF:
-                node.attributes[name] = ir.AttrInt64(name, FLOAT)
-            elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == HALF:
-                node.attributes[name] = ir.AttrTensor(name, ir.tensor(attribute.value.numpy().astype("float32")))
 
 
 def _fold(model: ir.Model) -> None:

@@ -23,7 +23,7 @@ class Bundle:
     folder: Path
     graphs: dict[str, GraphSpec]
     hashes: dict[str, str]
-    camera: CameraRecord | None = None  # if it was made with a rig or a region
+    camera: CameraRecord | None = None  # None before format 3, and in the cache
 
     @property
     def spec(self) -> GraphSpec:

@@ -25,21 +25,27 @@ def lowered(model: onnx.ModelProto, *, round_fp16: bool, fuse: bool = True) -> o
     for attention in structure.attentions() if fuse else ():
         if is_plain(attention, structure):
             _fuse(graph, [made[node.output[0]] for node in attention.nodes], structure)
-    for value in graph.initializers.values():
-        if value.const_value is not None and value.const_value.dtype == HALF:
-            value.const_value, value.type = _widened(value.const_value), ir.TensorType(FLOAT)
+    widen(graph)
     for node in list(graph):
-        for name, attribute in list(node.attributes.items()):
-            if name == "to" and attribute.value == HALF:
-                node.attributes[name] = ir.AttrInt64(name, FLOAT)
-            elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == HALF:
-                node.attributes[name] = ir.AttrTensor(name, _widened(attribute.value))
         for value in (value for value in node.outputs if structure.types.get(value.name or "") == HALF):
             value.type = ir.TensorType(FLOAT)
             if round_fp16 and node.op_type not in MOVES:
                 _round(node, value)
     graph.opset_imports["com.microsoft"] = 1
     return ir.to_proto(edited)
+
+
+def widen(graph: ir.Graph) -> None:
+    """Make every FP16 constant and cast FP32."""
+    for value in graph.initializers.values():
+        if value.const_value is not None and value.const_value.dtype == HALF:
+            value.const_value, value.type = _widened(value.const_value), ir.TensorType(FLOAT)
+    for node in graph:
+        for name, attribute in list(node.attributes.items()):
+            if name == "to" and attribute.value == HALF:
+                node.attributes[name] = ir.AttrInt64(name, FLOAT)
+            elif attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == HALF:
+                node.attributes[name] = ir.AttrTensor(name, _widened(attribute.value))
 
 
 def unquantised(model: onnx.ModelProto) -> onnx.ModelProto:
