@@ -44,11 +44,11 @@ def calibrate_onnx(
         topics: A bag's left and right image topics, if it has several.
         capture: How `data` is read: the layout of its views, and how its eyes pair.
     """
-    footage = Footage(data, rig, capture=capture, topics=topics)
-    refuse_overwrite(output, graph, *footage.paths())
     _, spec = source = read_graph(graph)
     if spec.precision != "fp16" or not spec.fused:
         raise DiffssrError(f"INT8 goes over a fused FP16 graph, and {graph} is not one. Export with the defaults.")
+    footage = Footage(data, rig, capture=capture, topics=topics)
+    refuse_overwrite(output, graph, *footage.paths())
     check_calibration(footage, method)
     int8, selection = to_int8(source, proxy(source, original_weights(spec.origin)), footage, method)
     write_graph(output, *int8)

@@ -1,4 +1,4 @@
-"""The recipe of the shipped weights. It needs a clone, since they start from those of an earlier commit.
+"""The recipe of the shipped weights. It needs a clone, since most of them start from those of an earlier commit.
 
 python -m scripts.train_shipped PAIRS RUNS [NAME ...]
 
@@ -7,56 +7,79 @@ It writes RUNS/NAME.safetensors, and resumes if it is broken off.
 
 from __future__ import annotations
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
+from diffssr.data.footage import Footage
 from diffssr.model import checkpoint
-from diffssr.model.architectures import create
+from diffssr.model.compact import CompactConfig, CompactNet
 from diffssr.model.presets import PRESETS
+from diffssr.train import store
+from diffssr.train.batches import Batches, crop_size
+from diffssr.train.recipe import RECIPES
+from scripts.banding import banded
 
-COMMIT = "d5b2ab0"
+COMMIT = "df0ff10"  # the same script there makes that commit's weights
+FROM_RANDOM_WEIGHTS = {"lite-x2"}
+BANDING_BATCHES = 40
 
-# For each model: whose weights at COMMIT it starts from, and the flags of its runs. Each run continues the last.
-PLANS: dict[str, tuple[str, list[str]]] = {
-    "cam-x2": (
-        "rt-x2",
-        [
-            "--steps 24000 --learning-rate 0.002 --charbonnier 0.03 --covered 0.5",
-            "--steps 4500 --learning-rate 0.0008 --charbonnier 0.04 --patch 144x24 --batch 2 --seed 1",
-        ],
-    ),
-    "rt-x2": (
-        "rt-x2",
-        [
-            "--steps 11000 --learning-rate 0.0009 --charbonnier 0.04 --seed 7",
-            "--steps 1500 --learning-rate 0.0003 --charbonnier 0.06 --patch 160x40 --batch 2 --seed 8",
-        ],
-    ),
-    "rt-x4": ("rt-x4", []),
-    "hq-x2": ("hq-x2", []),
-    "hq-x4": ("hq-x4", []),
+# The flags of each model's runs. Each run continues the last.
+PLANS: dict[str, list[str]] = {
+    "lite-x2": [
+        # The shipped first run had `cam`'s mix of cameras and a faint weight of 40, as its checkpoint records.
+        "--steps 48000 --learning-rate 0.003 --charbonnier 0.03",
+        "--steps 14000 --learning-rate 0.0015 --charbonnier 0.04 --seed 1",
+    ],
+    "cam-x2": [
+        "--steps 18000 --learning-rate 0.001 --charbonnier 0.04 --covered 0.5 --seed 2",
+        "--steps 2000 --learning-rate 0.0004 --charbonnier 0.04 --patch 144x24 --batch 2 --seed 3",
+    ],
+    "rt-x2": [
+        "--steps 14000 --learning-rate 0.0009 --charbonnier 0.04 --seed 9",
+        "--steps 1200 --learning-rate 0.0003 --charbonnier 0.06 --patch 160x40 --batch 2 --seed 10",
+        "--steps 1800 --learning-rate 0.0003 --charbonnier 0.04 --covered 2 --patch 128x24 --batch 2 --seed 11",
+    ],
+    "rt-x4": [],
+    "hq-x2": [],
+    "hq-x4": [],
 }
 
 
-def committed(name: str, folder: Path) -> Path:
+def committed(name: str) -> bytes:
     stored = f"{COMMIT}:diffssr/weights/{name}.safetensors"
-    path = folder / f"{name}-{COMMIT}.safetensors"
-    path.write_bytes(subprocess.check_output(["git", "show", stored], cwd=Path(__file__).parent))
+    return subprocess.check_output(["git", "show", stored], cwd=Path(__file__).parent)
+
+
+def first_weights(name: str, pairs: Path, folder: Path) -> Path:
+    """The commit's weights, converted if the preset matches within a band and they do not."""
+    path = folder / f"{name}-0.safetensors"
+    path.write_bytes(committed(name))
+    start, config = checkpoint.load(path), PRESETS[name]
+    if start.network.config != config:
+        assert isinstance(start.network, CompactNet) and isinstance(config, CompactConfig)
+        recipe = RECIPES[name.partition("-")[0]]
+        smallest = crop_size(recipe, config.scale)
+        scenes = store.prepare(folder / ".pairs", Footage(pairs), recipe.source_scales, smallest, raw=False).training
+        batches = Batches(scenes, recipe, config.scale)
+        crops = (torch.from_numpy(batches[step].lr) for step in range(BANDING_BATCHES))
+        checkpoint.save(path, banded(start.network, config, crops), start.history)
     return path
 
 
 def make(name: str, pairs: Path, folder: Path) -> None:
-    start, runs = PLANS[name]
-    weights = committed(start, folder)
-    for i, flags in enumerate(runs, 1):
+    weights = None if name in FROM_RANDOM_WEIGHTS else first_weights(name, pairs, folder)
+    for i, flags in enumerate(PLANS[name], 1):
         run = folder / f"{name}-{i}"
-        train = [sys.executable, "-m", "diffssr", "train", name, f"--init={weights}", f"--data={pairs}", "-o", str(run)]
-        subprocess.run([*train, *flags.split()], check=True)
+        train = [sys.executable, "-m", "diffssr", "train", name, f"--data={pairs}", "-o", str(run)]
+        init = [f"--init={weights}"] if weights else []
+        subprocess.run([*train, *init, *flags.split()], check=True)
         weights = run / "model.safetensors"
-    last, network = checkpoint.load(weights), create(PRESETS[name])
-    network.load_state_dict(last.network.state_dict())  # weights with no run still take the preset's max_disparity
-    checkpoint.save(folder / f"{name}.safetensors", network, last.history)
+    assert weights is not None
+    shutil.copyfile(weights, folder / f"{name}.safetensors")
 
 
 def main(pairs: str, runs: str, *names: str) -> None:

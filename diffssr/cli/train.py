@@ -24,9 +24,6 @@ def command(
     data: Annotated[Path, o.option("PATH", "The ground truth: a folder of stereo pairs, a video or a bag.")],
     output: Annotated[Path, o.option("DIR", "The run's folder. The same command resumes it.", None, "--output", "-o")],
     init: Annotated[str | None, o.option("MODEL", "Start the preset from these weights, not random ones.")] = None,
-    teacher: Annotated[
-        str | None, o.option("MODEL", "A larger network to learn from, beside the data.", RECIPE)
-    ] = None,
     steps: Annotated[int | None, o.option("N", "How long to train.", RECIPE)] = None,
     batch: Annotated[int | None, o.option("N", "Pairs a step, in each process.", RECIPE)] = None,
     patch: Annotated[str | None, o.option("WxH", "The size of a low-resolution crop.", RECIPE)] = None,
@@ -50,7 +47,7 @@ def command(
     result = diffssr.train_model(
         model, data, output, init=init, steps=steps, batch=batch, patch=patch, learning_rate=learning_rate, seed=seed,
         charbonnier=charbonnier, sunlit=sunlit, warped=warped, strip=strip, differential=differential, rig=rig or (),
-        covered=covered, teacher=teacher, save_every=save_every, **reading.arguments(),
+        covered=covered, save_every=save_every, **reading.arguments(),
     )  # fmt: skip
     if os.environ.get("RANK", "0") == "0":
         emit(as_json, result, "\n".join(summary(result)))

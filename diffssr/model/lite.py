@@ -14,6 +14,8 @@ from diffssr.model.compact import INPUT_GAIN, INPUT_MEAN, NOISE_GAIN, Upsampler,
 from diffssr.model.network import Config, Network
 from diffssr.model.rows import Rows
 
+SLOPE = 0.1  # with a plain ReLU, an eighth of so few channels dies in a long run
+
 
 @dataclass(frozen=True)
 class LiteConfig(Config):
@@ -62,7 +64,7 @@ class LiteNet(Network):
         x = self.head(x.contiguous(memory_format=torch.channels_last))
         if self.takes_noise and noise is not None:
             x = x + (noise.view(-1, 1, 1, 1) * NOISE_GAIN * self.noise_shift.view(-1, 1, 1)).to(x.dtype)
-        x = F.relu(x)
+        x = F.leaky_relu(x, SLOPE)
         for layer in self.layers:
-            x = F.relu(layer(x))
+            x = F.leaky_relu(layer(x), SLOPE)
         return self.upsampler(image, self.tail(x))

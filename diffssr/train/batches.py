@@ -24,7 +24,6 @@ class Batch(NamedTuple):
     flow: Floats  # [B, h, w, 2]: (x, y) from each pixel of the first view to its match in the second; NaN if unknown
     covered: NDArray[np.bool_]  # [B]: the second view is blank or unrelated
     noise: Floats  # [2B]: the level that a noise-aware network is told
-    drawn: NDArray[np.bool_]  # [B]: it shows a chart or dots, which a teacher may not know
     offsets: raw.Offsets | None  # of raw footage, whose flow is between the rectified views
 
 
@@ -36,7 +35,6 @@ class Example(NamedTuple):
     flow: Floats
     covered: bool
     noise: float
-    drawn: bool
     offsets: raw.Offsets
 
 
@@ -57,7 +55,7 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng((self._recipe.seed, step, self._rank))
-        lrs, hrs, flows, covered, noise, drawn, offsets = zip(
+        lrs, hrs, flows, covered, noise, offsets = zip(
             *(self._sample(rng) for _ in range(self._recipe.batch)), strict=True
         )
         lr, hr = (to_float(np.concatenate(np.stack(views, 1))) for views in (lrs, hrs))
@@ -66,11 +64,11 @@ class Batches(Dataset[Batch]):
             order = np.concatenate([order, order + len(flows)])
             lr, hr = (share * views + (1 - share) * views[order] for views in (lr, hr))
         rows = np.stack(offsets, 2).reshape(2, len(lr), *lr.shape[2:], 2) if self._raw else None
-        return Batch(lr, hr, np.stack(flows), np.array(covered), np.array(noise * 2, np.float32), np.array(drawn), rows)
+        return Batch(lr, hr, np.stack(flows), np.array(covered), np.array(noise * 2, np.float32), rows)
 
     def _sample(self, rng: np.random.Generator) -> Example:
         recipe, scale = self._recipe, self._scale
-        hr, across, offsets, pattern = self._scene(rng)
+        hr, across, offsets, dotted = self._scene(rng)
         kind = level = 0.0
         if decoy := rng.random() < recipe.decoys:  # a covered lens must do no harm
             kind = rng.random()
@@ -82,7 +80,7 @@ class Batches(Dataset[Batch]):
         if rng.random() >= recipe.damaged:
             lr = resize(hr, Size(hr.shape[2] // scale, hr.shape[1] // scale))
         elif recipe.calibrated:
-            degradation = cameras.draw(rng, infrared=pattern == "dots")
+            degradation = cameras.draw(rng, recipe.ordinary, infrared=dotted)
             lr, hr, level = cameras.shoot(hr, degradation, scale, rng)
         else:
             degradation = Degradation.draw(rng)
@@ -97,22 +95,22 @@ class Batches(Dataset[Batch]):
         sideways = across[inner, inner][scale // 2 :: scale, scale // 2 :: scale] / scale
         flow = np.stack([sideways, np.full_like(sideways, degradation.rows)], -1, dtype=np.float32)
         lr, hr = lr[:, cut:-cut, cut:-cut], hr[:, inner, inner]
-        return Example(lr, hr, flow, decoy and not copied, level, bool(pattern), raw.trimmed(offsets, cut))
+        return Example(lr, hr, flow, decoy and not copied, level, raw.trimmed(offsets, cut))
 
-    def _scene(self, rng: np.random.Generator) -> tuple[Pixels, Floats, raw.Offsets, str]:
-        """A crop with the recipe's augmentations, and the name of the pattern that was drawn on it, if any."""
+    def _scene(self, rng: np.random.Generator) -> tuple[Pixels, Floats, raw.Offsets, bool]:
+        """A crop with the recipe's augmentations, and whether a projector lights it."""
         recipe, scale = self._recipe, self._scale
         hr, across, offsets = self._crop(rng)
         if recipe.sunlit and rng.random() < recipe.sunlit:
             hr = augment.sunlit(hr, rng)
         if recipe.charts and rng.random() < recipe.charts:
-            return *augment.chart(crop_size(recipe, scale), scale, rng), 0 * offsets, "chart"
+            return *augment.chart(crop_size(recipe, scale), scale, rng), 0 * offsets, False
         # Grain and dots follow rectified rows, so raw footage gets neither.
         if recipe.faint and rng.random() < recipe.faint and not self._raw:
-            return augment.faint(hr, across, scale, rng), across, offsets, ""
+            return augment.faint(hr, across, scale, rng), across, offsets, False
         if recipe.dots and rng.random() < recipe.dots and not self._raw:
-            return augment.dotted(hr, across, scale, rng), across, offsets, "dots"
-        return hr, across, offsets, ""
+            return augment.dotted(hr, across, scale, rng), across, offsets, True
+        return hr, across, offsets, False
 
     def _crop(self, rng: np.random.Generator) -> tuple[Pixels, Floats, raw.Offsets]:
         """Two crops that hold each other's matches, how far sideways each match of the first lies, and rows."""

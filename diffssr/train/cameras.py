@@ -15,9 +15,11 @@ CARD = 60  # the side of the grey card that a level is estimated from, in pixels
 TOLD_ZERO = 0.08  # share of pairs
 
 
-def draw(rng: np.random.Generator, *, infrared: bool = False) -> Degradation:
+def draw(rng: np.random.Generator, ordinary: float, *, infrared: bool = False) -> Degradation:
     """Mostly a calibrated rig with one exposure. With more faults than this, the other view goes unused."""
     drawn = Degradation.draw(rng)
+    if ordinary and not infrared and rng.random() < ordinary:
+        return replace(drawn, rows=0, exposure=1, correlation=rng.uniform(0.3, 0.7) if rng.random() < 0.1 else 0)
     # Stereo attention reads the nearest raw pixel, so a match may lie half a row off.
     rows = rng.choice((0, -0.5, 0.5, drawn.rows), p=(0.75, 0.1, 0.1, 0.05))
     camera = replace(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from diffssr.model.compact import Descriptor
@@ -13,6 +14,7 @@ from diffssr.model.rows import Rows
 from diffssr.train.recipe import Recipe
 
 STRIP_STRIDE = 4  # a quarter of the strips teaches matching as well as all of them
+FAINT = 10  # the mean square of fine detail, in levels, at which it counts as half faint
 
 
 def upscale(network: Network, lr: Tensor, noise: Tensor, offsets: Tensor | None) -> Tensor:
@@ -30,27 +32,15 @@ class TrainingLoss(nn.Module):
     It is one module with its network, so that DistributedDataParallel sees one call a step in every process.
     """
 
-    def __init__(self, network: Network, recipe: Recipe, teacher: Network | None = None) -> None:
+    def __init__(self, network: Network, recipe: Recipe) -> None:
         super().__init__()
-        self.network, self.recipe, self.teacher = network, recipe, teacher
+        self.network, self.recipe = network, recipe
 
     def forward(
-        self,
-        lr: Tensor,
-        hr: Tensor,
-        flow: Tensor,
-        covered: Tensor,
-        noise: Tensor,
-        drawn: Tensor,
-        offsets: Tensor | None = None,
+        self, lr: Tensor, hr: Tensor, flow: Tensor, covered: Tensor, noise: Tensor, offsets: Tensor | None = None
     ) -> Tensor:
         """The arguments are a `Batch`'s."""
         network, recipe = self.network, self.recipe
-        if self.teacher is not None:
-            # A teacher's picture lacks the detail that no network recovers, so the gradients are steadier.
-            share = recipe.taught * ~drawn.repeat(2).view(-1, 1, 1, 1)
-            with torch.no_grad():
-                hr = torch.lerp(hr, upscale(self.teacher, lr, noise, offsets).float(), share)
         descriptors: list[Tensor] = []
         hooks = [
             module.register_forward_hook(lambda _module, _inputs, output: descriptors.append(output))
@@ -60,7 +50,10 @@ class TrainingLoss(nn.Module):
         output = upscale(network, lr, noise, offsets)
         for hook in hooks:
             hook.remove()
-        loss = _charbonnier(output, hr, recipe)
+        weights = None
+        if recipe.faint_weight:  # a small network would otherwise spend nothing on texture of a level or two
+            weights = 1 + recipe.faint_weight * faintness(lr, network.config.scale)
+        loss = _charbonnier(output, hr, recipe, weights)
         if recipe.covered_weight and covered.any():
             # The ground truth teaches this slowly: what a covered lens costs is lost among errors that nothing mends.
             first = covered.nonzero()[:, 0]
@@ -77,8 +70,20 @@ class TrainingLoss(nn.Module):
         return loss
 
 
-def _charbonnier(output: Tensor, target: Tensor, recipe: Recipe) -> Tensor:
-    return ((output.float() - target).square() + recipe.charbonnier**2).sqrt().mean()
+def _charbonnier(output: Tensor, target: Tensor, recipe: Recipe, weights: Tensor | None = None) -> Tensor:
+    errors = ((output.float() - target).square() + recipe.charbonnier**2).sqrt()
+    return (errors if weights is None else errors * weights).mean()
+
+
+def faintness(lr: Tensor, scale: int) -> Tensor:
+    """For each output pixel, 1 where the input is flat and 0 where it has strong detail.
+
+    It depends on the input alone, so weighting by it does not change what the best output is.
+    """
+    green = lr[:, 1:2] * 255
+    detail = green - F.avg_pool2d(green, 3, 1, 1, count_include_pad=False)
+    energy = F.avg_pool2d(detail.square(), 5, 1, 2, count_include_pad=False)
+    return F.interpolate(1 / (1 + (energy / FAINT) ** 2), scale_factor=scale)
 
 
 def match_loss(descriptors: Tensor, flow: Tensor, strip: int) -> Tensor:

@@ -41,7 +41,7 @@ from diffssr.train.folder import (
     rank,
 )
 from diffssr.train.held_out import HeldOut
-from diffssr.train.recipe import RECIPES, TAUGHT
+from diffssr.train.recipe import RECIPES
 from diffssr.train.state import State
 from diffssr.train.transfer import fitted, transfer
 
@@ -71,7 +71,6 @@ def train_model(
     output: PathLike,
     *,
     init: PathLike | None = None,
-    teacher: PathLike | None = None,
     steps: int | None = None,
     batch: int | None = None,
     patch: str | tuple[int, int] | None = None,
@@ -97,7 +96,6 @@ def train_model(
         data: The ground truth: a folder of pairs, a video of both views, or a bag.
         output: The run's folder.
         init: A shipped name or a checkpoint that gives a preset its first weights.
-        teacher: A larger network of the same scale. Its pictures make most of the target.
         steps: How long to train. For this and the next five, None takes the recipe's value.
         batch: Pairs a step, in each process.
         patch: The size of a low-resolution crop, as `"WxH"` or a tuple.
@@ -136,9 +134,8 @@ def train_model(
         "patch": None if patch is None else Size.of(patch),
     }
     chosen = {name: value for name, value in chosen.items() if value is not None}
-    teaching = _teacher(teacher, config.scale)
-    recipe = replace(RECIPES[family], **chosen, raw=True, taught=TAUGHT if teaching else 0)
-    origin = _origin(family, source, start, teaching)
+    recipe = replace(RECIPES[family], **chosen, raw=True)
+    origin = _origin(family, source, start)
 
     with loop.process_group() as device, claimed(folder) as earlier:
         if earlier:
@@ -156,7 +153,7 @@ def train_model(
             before = held_out.upscaled(network.to(device).eval())
         settings = {**origin, "config": checkpoint.config_fields(config), **asdict(recipe), "data": pairs.digest}
         settings = earlier.settings if earlier else settings
-        state = State(network, recipe, device, settings, teaching.network if teaching else None)
+        state = State(network, recipe, device, settings)
         if earlier:
             _resume(state, earlier, folder, pairs.digest)
         names, backend = [scene.name for scene in pairs.held_out], f"pytorch-{device.type}"
@@ -173,14 +170,11 @@ def train_model(
     return replace(trained, native=native, native_crops=folder / NATIVE_CROPS_FILE) if native else trained
 
 
-def _origin(
-    family: str, source: PathLike | None, start: checkpoint.Checkpoint | None, teacher: checkpoint.Checkpoint | None
-) -> dict[str, Any]:
+def _origin(family: str, source: PathLike | None, start: checkpoint.Checkpoint | None) -> dict[str, Any]:
     """Where a run's weights come from, as its settings record it."""
     return {
         "family": family,
         "init": start and start.origin.fingerprint,
-        "teacher": teacher and teacher.origin.fingerprint,
         "init_name": str(source) if str(source) in shipped.checkpoints() else None,
     }
 
@@ -251,15 +245,6 @@ def _start(
     return source, open_weights(str(source), "Training", strip)
 
 
-def _teacher(teacher: PathLike | None, scale: int) -> checkpoint.Checkpoint | None:
-    if teacher is None:
-        return None
-    weights = checkpoint.load(teacher)
-    if weights.network.config.scale != scale:
-        raise DiffssrError(f"{teacher} is x{weights.network.config.scale}. Give --teacher a network that is x{scale}.")
-    return weights
-
-
 def _fine_tuning_hint(preset: str) -> str:
     return f" To fine-tune the shipped ones, add --init {preset}." if preset in shipped.checkpoints() else ""
 
@@ -297,7 +282,7 @@ def _check_same_command(
 
 
 def _refuse_changes(folder: Path, asked: dict[str, Any], stored: dict[str, Any]) -> None:
-    if changed := [name for name, value in asked.items() if stored.get(name) != value]:
+    if changed := [name for name, value in asked.items() if stored[name] != value]:
         raise DiffssrError(
             f"{folder} holds a run with other settings ({', '.join(changed)}). "
             "Repeat its command to resume it, or choose another folder."

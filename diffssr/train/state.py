@@ -24,14 +24,7 @@ EMA = 0.999
 
 
 class State:
-    def __init__(
-        self,
-        network: Network,
-        recipe: Recipe,
-        device: torch.device,
-        settings: dict[str, Any],
-        teacher: Network | None = None,
-    ) -> None:
+    def __init__(self, network: Network, recipe: Recipe, device: torch.device, settings: dict[str, Any]) -> None:
         self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.recipe, self.device, self.step = recipe, device, 0
@@ -48,9 +41,7 @@ class State:
             self.optimizers.append(Soap([named[name] for name in matrices], recipe.weight_decay))
         cuda = device.type == "cuda"
         self.bfloat16 = torch.cuda.is_bf16_supported(False) if cuda else torch.cpu._is_avx512_bf16_supported()
-        if teacher is not None:
-            teacher = teacher.to(device).eval().requires_grad_(False)
-        self._loss: torch.nn.Module = TrainingLoss(self.network, recipe, teacher)
+        self._loss: torch.nn.Module = TrainingLoss(self.network, recipe)
         if dist.is_initialized():
             for parameter in named.values():  # plain attention has an empty one, whose gradient never comes
                 parameter.requires_grad_(parameter.numel() > 0)

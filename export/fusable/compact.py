@@ -58,9 +58,7 @@ class FusableDescriptor(nn.Module):
             parameter.sub_(parameter.mean(0))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.normalised(self.conv(x))
-
-    def normalised(self, y: Tensor) -> Tensor:
+        y = self.conv(x)
         return (y / ((y * y).mean(1, keepdim=True) + compact.EPS).sqrt() * self.gain).permute(0, 2, 3, 1)
 
 
@@ -90,30 +88,19 @@ def _strip_attention(q: Tensor, k: Tensor, v: Tensor, strip: int) -> Tensor:
     return torch.cat(bands, 1)
 
 
-class FusableBandedDCAL(nn.Module):
-    """One convolution gives the descriptors and the values. Subtracting a pixel's own value is folded into `fc`."""
-
-    def __init__(self, original: compact.BandedDCAL) -> None:
+class FusableBandedSSCAM(nn.Module):
+    def __init__(self, original: compact.BandedSSCAM) -> None:
         super().__init__()
-        sscam = original.sscam
-        self.attn, self.match_fc, self.out = original.attn, original.match_fc, original.out
-        self.strip, self.band = sscam.strip, sscam.band
-        self.descriptor = FusableDescriptor(sscam.descriptor)
-        self.weight = torch.cat([self.descriptor.conv.weight, F.pad(sscam.value.weight, [1] * 4)])
-        assert self.descriptor.conv.bias is not None
-        self.bias = F.pad(self.descriptor.conv.bias, (0, sscam.value.out_channels))
-        self.fc = copy.deepcopy(original.fc)
-        self.fc.weight.sub_(torch.einsum("omyx,mi->oiyx", original.match_fc.weight, sscam.value.weight.flatten(1)))
+        self.strip, self.band = original.strip, original.band
+        self.descriptor, self.value = original.descriptor, original.value
 
     def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
-        x = x + self.attn(x)
-        descriptors, values = F.conv2d(x, self.weight, self.bias, padding=1).chunk(2, 1)
-        q, v = self.descriptor.normalised(descriptors), values.permute(0, 2, 3, 1)
+        own = self.value(x)
+        q, v = self.descriptor(x), own.permute(0, 2, 3, 1)
         if rows:
             q, v = rows.rectify(q), rows.rectify(v)
         matched = windows.within_band(partial(_strip_attention, strip=self.strip), q, v, self.band)
-        matched = (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
-        return x + self.out(F.relu(self.fc(x) + self.match_fc(matched)))
+        return (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2) - own
 
 
 class FusableMatchConv(nn.Module):
@@ -153,6 +140,6 @@ SWAPS = {
     compact.Descriptor: FusableDescriptor,
     compact.MatchConv: FusableMatchConv,
     compact.CorrelationSSCAM: FusableCorrelationSSCAM,
-    compact.BandedDCAL: FusableBandedDCAL,
+    compact.BandedSSCAM: FusableBandedSSCAM,
     compact.Upsampler: FusableUpsampler,
 }

@@ -81,7 +81,8 @@ def test_the_eyes_stay_matched_when_stamps_fail_and_a_picture_is_lost(clock, liv
         ]
         pairer, pairs = Pairer(), []
         if live:
-            for _, eye, picture in sorted((picture[2], eye, picture) for eye in (0, 1) for picture in eyes[eye]):
+            arrivals = sorted((picture[2], eye, picture) for eye in (0, 1) for picture in eyes[eye])
+            for _, eye, picture in arrivals:
                 pairer.add(eye, *picture)
                 pairs += pairer.pairs()
         else:

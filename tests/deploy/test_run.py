@@ -122,7 +122,7 @@ def test_a_host_whose_gpu_cannot_build_still_deploys(cli, tmp_path, monkeypatch,
     assert read_bundle(tmp_path / "bundle").graphs and "GB is free" in str(result.json["verdict"]["findings"])
 
 
-def test_a_bundle_for_a_rig_rectifies_in_its_graph_and_serves_without_one(hr, tmp_path, quick):
+def test_a_bundle_for_a_rig_rectifies_in_its_graph_and_that_graph_serves_without_one(hr, tmp_path, quick):
     rig = simulated_rig("wide", (96, 64))
     for seed in range(3):
         making.save_pair(tmp_path / "raw" / str(seed), recorded(making.drawn_pair(seed), rig, corner=(60, 40)))
@@ -133,8 +133,8 @@ def test_a_bundle_for_a_rig_rectifies_in_its_graph_and_serves_without_one(hr, tm
     served = np.load(tmp_path / "triton/diffssr_onnxruntime/output_grid.npy")
     assert np.array_equal(served, Patch.of(rig, rig.size, rig.size).grids(2).output_grid)
     raw = recorded(hr, rig, corner=(300, 200))
-    for given in (rectifier, ()):
-        with load_runner(result.bundle, backend="onnxruntime", rig=given) as runner:
+    for model, given in ((result.bundle, rectifier), (result.bundle / "fp16.onnx", ())):
+        with load_runner(model, backend="onnxruntime") as runner:
             assert pair_psnr(runner(raw), load_runner("rt-x2", rig=given, backend="pytorch")(raw)) > 55
 
 

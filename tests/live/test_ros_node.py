@@ -22,7 +22,7 @@ import pytest
 
 from diffssr import Rectifier, StereoPair, load_runner
 from diffssr.rig.camera_info import write_camera_info
-from tests.support import bags
+from tests.support import bags, rigs
 from tests.support.bags import START, STEP, Messages
 
 ROOT = Path(__file__).parents[2]
@@ -260,7 +260,7 @@ def test_silence_is_explained_and_a_camera_may_come_late_change_and_go(robot, pa
     robot.frame(lambda left, info, *_: info["p"][0] == 200)
 
     robot.film(ROS.camera([pair], DEFAULTS, focal=110.0, skew=8 * 10**6), start=START + 2 * 10**12)
-    robot.frame(lambda left, info, *_: info["p"][0] == 220)
+    robot.frame(lambda left, info, *_: stamp(info) > START + 2 * 10**12 + 10 * STEP)
     assert robot.diagnosis("stream", lambda d: "stamps differ by 8 ms" in d.message).level == 1
     infos = robot.got[robot.outputs[1]]
     assert {info["p"][0] for info in infos if stamp(info) > START + 2 * 10**12 + 10 * STEP} == {220}
@@ -389,7 +389,6 @@ def test_the_launch_file_publishes_a_source_at_its_own_rate(robot, pair, tmp_pat
         (["--ros-args", "-p", "flip:=sideways"], "--flip"),
         (["--topics", "a b", "c"], "ROS refused the topic 'a b'"),
         (["--exposure", "5"], "--exposure goes with a SOURCE"),
-        (["--topics", "l/image_rect", "r/image_rect", "--rig", __file__], "would rectify it twice"),
         (["--topics", "~/left/image_rect", "~/right/image_rect"], "its own output"),
     ],
 )
@@ -397,6 +396,13 @@ def test_mistakes_get_one_message(robot, arguments, words):
     robot.start("ros", *arguments)
     code, _, log = robot.finish()
     assert code == 2 and words in log
+
+
+def test_a_rig_is_refused_for_rectified_topics(robot, tmp_path):
+    (tmp_path / "rig.yaml").write_text(rigs.kalibr())
+    robot.start("ros", "--topics", "l/image_rect", "r/image_rect", "--rig", str(tmp_path / "rig.yaml"))
+    code, _, log = robot.finish()
+    assert code == 2 and "would rectify it twice" in log
 
 
 def test_without_ros_the_remedy_is_given(cli, monkeypatch):

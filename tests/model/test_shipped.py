@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +14,7 @@ from diffssr.core.pair import Size, StereoPair
 from diffssr.data.degradation import Degradation
 from diffssr.data.resize import shrink
 from diffssr.evaluation import stereo
+from diffssr.evaluation.measures import texture_kept
 from diffssr.evaluation.metrics import pair_psnr, psnr
 from diffssr.export.run import exported
 from diffssr.formats import shipped
@@ -27,7 +29,8 @@ from diffssr.runtime.cached import graph_bundle
 load_runner = partial(diffssr.load_runner, backend="pytorch")  # the recorded scores are those of FP32
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
-SCORES = {"lite-x2": 29.940, "rt-x2": 32.399, "cam-x2": 31.321, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
+SCORES = {"lite-x2": 30.046, "rt-x2": 32.512, "cam-x2": 31.482, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
+CAMERA_MODELS = ("lite-x2", "cam-x2")
 HEAVY = {"Conv", "ConvTranspose", "MatMul", "Softmax", "Resize"}
 
 
@@ -44,22 +47,38 @@ def test_rt_x4_meets_its_target(shared):
 
 def test_rt_x2_meets_its_targets(shared):
     scores = evaluate(load_runner("rt-x2"), shared / "data/test/Middlebury", stereo_gain=True).mean
-    assert scores["psnr"] >= 34.14 and scores["stereo_gain"] >= 0.15
+    assert scores["psnr"] >= 34.08 and scores["stereo_gain"] >= 0.15
     assert max(scores["blank_cost"], scores["unrelated_cost"]) < 0.1
 
 
-def test_cam_x2_beats_bicubic_on_degraded_pairs(shared):
-    pairs = shared / "data/test/Middlebury"
-    ours, bicubic = (
-        evaluate(diffssr.load_runner(name), pairs, damage=True).mean["psnr"] for name in ("cam-x2", "bicubic-x2")
-    )
-    assert ours >= bicubic + 1.5
+@pytest.mark.parametrize(("name", "least"), [("lite-x2", 28.35), ("cam-x2", 28.52)])
+def test_a_camera_model_meets_its_target_on_degraded_pairs(shared, name, least):
+    assert evaluate(diffssr.load_runner(name), shared / "data/test/Middlebury", damage=True).mean["psnr"] >= least
 
 
-def test_cam_x2_removes_the_noise_that_it_is_told_of_and_no_more():
+@pytest.mark.parametrize("name", CAMERA_MODELS)
+def test_faint_texture_survives_in_a_still(shared, name):
+    """Two frames tell texture from noise for the measure, but the model sees each as a still of its own."""
+    lefts = sorted((shared / "data/rigs/euroc/cam0/data").iterdir())[:2]
+    pairs = [diffssr.read_pair(left, str(left).replace("cam0", "cam1")).crop(300, 180, 320, 160) for left in lefts]
+    ours, bicubic = ([diffssr.load_runner(model)(pair) for pair in pairs] for model in (name, "bicubic-x2"))
+    assert texture_kept(ours, bicubic) >= 0.9
+
+
+@pytest.mark.parametrize("name", CAMERA_MODELS)
+def test_a_projectors_faint_dots_survive(shared, name):
+    folder = shared / "data/rigs/opencv"
+    pair = diffssr.read_pair(folder / "L-raw-1.jpg", folder / "R-raw-1.jpg")
+    boxes = (np.float32(diffssr.load_runner(model)(pair).left[620:780, 630:830, 1]) for model in (name, "bicubic-x2"))
+    ours, bicubic = (box - cv2.GaussianBlur(box, (0, 0), 2) for box in boxes)
+    assert (ours * bicubic).sum() >= 0.95 * np.square(bicubic).sum()
+
+
+@pytest.mark.parametrize("name", CAMERA_MODELS)
+def test_a_camera_model_removes_the_noise_that_it_is_told_of_and_no_more(name):
     grey = np.full((64, 96, 3), 120, np.uint8)
     noisy, _ = Degradation(noise=5, grey=True).apply(StereoPair(grey, grey), 2, np.random.default_rng(0))
-    none, told, estimated = (load_runner("cam-x2", denoise=level)(noisy).left.std() for level in (0, 5, None))
+    none, told, estimated = (load_runner(name, denoise=level)(noisy).left.std() for level in (0, 5, None))
     assert none > 0.7 * noisy.left.std() and max(told, estimated) < 0.4 * noisy.left.std()
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from diffssr.model.presets import PRESETS
-from diffssr.train.loss import TrainingLoss, match_loss
+from diffssr.train.loss import TrainingLoss, faintness, match_loss
 from diffssr.train.recipe import RECIPES
 from tests.support import making
 
@@ -18,19 +18,16 @@ def test_a_covered_lens_costs_by_how_far_it_moves_the_other_view():
     lr[3] = 0  # the covered lens
     network.dcals[0].match_fc.weight.data *= 4  # so that the other view counts
     plain, covered = (
-        TrainingLoss(network, recipe)(lr, hr, flow, torch.tensor([False, c]), torch.zeros(4), torch.zeros(2).bool())
-        for c in (False, True)
+        TrainingLoss(network, recipe)(lr, hr, flow, torch.tensor([False, c]), torch.zeros(4)) for c in (False, True)
     )
     drift = float((network(lr[[1, 3]])[0] - network(lr[[1, 1]])[0]).abs().mean())
     assert float(covered - plain) == pytest.approx(recipe.covered_weight * drift / 4, rel=1e-3) and drift > 1e-3
 
 
-def test_a_teacher_gives_its_share_of_the_target_except_on_drawn_patterns():
-    network, recipe = making.active_network(PRESETS["lite-x2"]), replace(RECIPES["lite"], taught=0.75, charbonnier=1e-9)
-    lr, noise, never = torch.rand(2, 3, 8, 16), torch.zeros(2), torch.tensor([False])
-    hr, loss = network(lr).detach() + 0.2, TrainingLoss(network, recipe, teacher=network)
-    losses = [float(loss(lr, hr, None, never, noise, drawn).detach()) for drawn in (never, ~never)]
-    assert losses == pytest.approx([0.05, 0.2], abs=1e-4)
+def test_faint_detail_counts_as_faint_and_strong_detail_does_not():
+    grain = torch.randn(1, 3, 16, 16) / 255
+    faint, strong = (faintness(0.5 + sigma * grain, 2) for sigma in (1, 20))
+    assert faint.shape == (1, 1, 32, 32) and faint.min() > 0.9 and strong.max() < 0.05
 
 
 def test_the_match_loss_is_least_at_the_true_match():

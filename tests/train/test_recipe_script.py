@@ -1,8 +1,14 @@
+from dataclasses import replace
+
 import pytest
 
+from diffssr.core.pair import Size
 from diffssr.formats import shipped
 from diffssr.model import checkpoint
+from diffssr.model.presets import PRESETS
+from diffssr.train.recipe import RECIPES
 from scripts import train_shipped
+from tests.support import making
 from tests.support.flags import COMMANDS
 
 FIELDS = {"covered": "covered_weight"}
@@ -10,7 +16,7 @@ FIELDS = {"covered": "covered_weight"}
 
 @pytest.mark.parametrize("name", shipped.checkpoints())
 def test_the_shipped_weights_record_the_runs_that_the_script_makes(name):
-    runs, history = train_shipped.PLANS[name][1], checkpoint.load(name).history
+    runs, history = train_shipped.PLANS[name], checkpoint.load(name).history
     for flags, recorded in zip(runs, history[len(history) - len(runs) :], strict=True):
         asked = COMMANDS["train"].make_context("train", [name, "--data=.", "-o", ".", *flags.split()]).params
         recorded = recorded | {"patch": "{}x{}".format(*recorded["patch"])}
@@ -20,8 +26,12 @@ def test_the_shipped_weights_record_the_runs_that_the_script_makes(name):
 
 
 def test_the_script_chains_a_models_runs(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(train_shipped, "committed", lambda name, _: shipped.checkpoints()[name])
-    monkeypatch.setitem(train_shipped.PLANS, "cam-x2", ("rt-x2", [f"--steps {n} --patch 16x8" for n in (2, 1)]))
+    unbanded = replace(PRESETS["cam-x2"], window=8, patch=2, match_channels=None)
+    earlier = making.save_active_network(tmp_path / "earlier.safetensors", unbanded)
+    monkeypatch.setattr(train_shipped, "committed", lambda _: earlier.read_bytes())
+    monkeypatch.setitem(RECIPES, "cam", replace(RECIPES["cam"], patch=Size(16, 8)))
+    monkeypatch.setitem(train_shipped.PLANS, "cam-x2", [f"--steps {n} --patch 16x8" for n in (2, 1)])
     train_shipped.main(str(data), str(tmp_path), "cam-x2")
-    history = checkpoint.load(tmp_path / "cam-x2.safetensors").history
-    assert [(run["family"], run["steps_done"]) for run in history[-2:]] == [("cam", 2), ("cam", 1)]
+    made = checkpoint.load(tmp_path / "cam-x2.safetensors")
+    assert made.network.config == PRESETS["cam-x2"]
+    assert [(run["family"], run["steps_done"]) for run in made.history] == [("cam", 2), ("cam", 1)]
