@@ -42,6 +42,7 @@ PLANS: dict[str, list[str]] = {
         "--steps 14000 --learning-rate 0.0009 --charbonnier 0.04 --seed 9",
         "--steps 1200 --learning-rate 0.0003 --charbonnier 0.06 --patch 160x40 --batch 2 --seed 10",
         "--steps 1800 --learning-rate 0.0003 --charbonnier 0.04 --covered 2 --patch 128x24 --batch 2 --seed 11",
+        "--steps 2000 --learning-rate 0.0004 --charbonnier 0.04 --covered 10 --patch 96x24 --batch 2 --seed 12",
     ],
     "rt-x4": [],
     "hq-x2": [],

@@ -1,0 +1,1 @@
+"""Commands for users and maintainers. They are not installed with the package."""
