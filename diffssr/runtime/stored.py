@@ -52,7 +52,9 @@ class StoredModel(ResolvedModel):
         with needs_host("Comparing with PyTorch"):
             import diffssr.model.checkpoint  # noqa: F401
         if (weights := original_weights(self.spec.origin)) is None:
-            raise DiffssrError(f"The weights of {self.spec.origin.model} that it was made from are not here.")
+            raise DiffssrError(
+                f"PyTorch needs {self.spec.origin.model}, the weights behind this graph. Copy them here."
+            )
         return weights
 
     def _check_open(self, backend: Backend, variant: str | None) -> None:

@@ -88,19 +88,26 @@ def _strip_attention(q: Tensor, k: Tensor, v: Tensor, strip: int) -> Tensor:
     return torch.cat(bands, 1)
 
 
-class FusableBandedSSCAM(nn.Module):
-    def __init__(self, original: compact.BandedSSCAM) -> None:
+class FusableBandedDCAL(nn.Module):
+    """Subtracting a pixel's own value is folded into `fc`, so the values need not stay in memory until the merge."""
+
+    def __init__(self, original: compact.BandedDCAL) -> None:
         super().__init__()
-        self.strip, self.band = original.strip, original.band
-        self.descriptor, self.value = original.descriptor, original.value
+        sscam = original.sscam
+        self.attn, self.match_fc, self.out = original.attn, original.match_fc, original.out
+        self.strip, self.band = sscam.strip, sscam.band
+        self.descriptor, self.value = FusableDescriptor(sscam.descriptor), sscam.value
+        self.fc = copy.deepcopy(original.fc)
+        self.fc.weight.sub_(torch.einsum("omyx,mi->oiyx", original.match_fc.weight, sscam.value.weight.flatten(1)))
 
     def forward(self, x: Tensor, rows: Rows | None = None) -> Tensor:
-        own = self.value(x)
-        q, v = self.descriptor(x), own.permute(0, 2, 3, 1)
+        x = x + self.attn(x)
+        q, v = self.descriptor(x), self.value(x).permute(0, 2, 3, 1)
         if rows:
             q, v = rows.rectify(q), rows.rectify(v)
         matched = windows.within_band(partial(_strip_attention, strip=self.strip), q, v, self.band)
-        return (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2) - own
+        matched = (rows.restore(matched) if rows else matched).permute(0, 3, 1, 2)
+        return x + self.out(F.relu(self.fc(x) + self.match_fc(matched)))
 
 
 class FusableMatchConv(nn.Module):
@@ -140,6 +147,6 @@ SWAPS = {
     compact.Descriptor: FusableDescriptor,
     compact.MatchConv: FusableMatchConv,
     compact.CorrelationSSCAM: FusableCorrelationSSCAM,
-    compact.BandedSSCAM: FusableBandedSSCAM,
+    compact.BandedDCAL: FusableBandedDCAL,
     compact.Upsampler: FusableUpsampler,
 }
