@@ -13,6 +13,7 @@ from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, refuse_overwrite
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
+from diffssr.formats import shipped
 from diffssr.graphs.structure import Exported, read_graph, write_graph
 from diffssr.model.weights import original_weights
 from diffssr.rig.rectifier import RigFiles
@@ -44,6 +45,8 @@ def calibrate_onnx(
         topics: A bag's left and right image topics, if it has several.
         capture: How `data` is read: the layout of its views, and how its eyes pair.
     """
+    if str(graph) in shipped.checkpoints():
+        raise DiffssrError(f"{graph} has no size yet. Make a graph of it with `diffssr export`, and give that.")
     _, spec = source = read_graph(graph)
     if spec.precision != "fp16" or not spec.fused:
         raise DiffssrError(f"INT8 goes over a fused FP16 graph, and {graph} is not one. Export with the defaults.")
