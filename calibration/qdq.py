@@ -54,7 +54,13 @@ def layers(structure: Structure) -> dict[str, Layer]:
             if other not in structure.constants and structure.shapes.get(other) == structure.shapes.get(result):
                 residual = after[0].name, other
         found[conv.name] = Layer(conv.name, math.prod(structure.shapes[weight]), source, residual)
-    return found
+    return _one_for_each_add(found)
+
+
+def _one_for_each_add(found: dict[str, Layer]) -> dict[str, Layer]:
+    """Where two convolutions are added, the later takes the sum. Quantising both inputs would let neither fuse."""
+    takers = {layer.residual[0]: name for name, layer in found.items() if layer.residual}
+    return {name: layer if name in takers.values() else replace(layer, residual=None) for name, layer in found.items()}
 
 
 def tensors_of(chosen: Collection[Layer]) -> list[str]:

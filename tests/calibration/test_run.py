@@ -49,6 +49,16 @@ def test_qdq_stands_where_tensorrt_fuses_it(int8):
             assert not any(map(is_dq, node.input))
 
 
+def test_each_sum_fuses_with_one_convolution_even_if_it_adds_two(graph):
+    model, _ = read_graph(graph)
+    layers = qdq.layers(Structure(model)).values()
+    result = Structure(qdq.quantised(model, layers, dict.fromkeys(qdq.tensors_of(layers), 1.0)))
+    sums = {layer.residual[0] for layer in layers if layer.residual}
+    adds = [node for node in result.nodes if node.name in sums]
+    sources = [sorted(result.producer[name].op_type for name in add.input) for add in adds]
+    assert sources == [["Conv", "DequantizeLinear"]] * 6
+
+
 def test_scales_stay_positive_for_dead_channels(graph):
     model, _ = read_graph(graph)
     layer = next(layer for layer in qdq.layers(Structure(model)).values() if layer.residual)
