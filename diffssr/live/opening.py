@@ -79,14 +79,13 @@ def _refuse_idle_settings(found: list[cameras.Camera], capture: Capture) -> None
     csi = any(camera.name.startswith("csi:") for camera in found)
     controlled = all(camera.name.startswith(("csi:", "/dev/", "usb")) for camera in found)
     paired = len(found) == 2 and any(camera.live for camera in found)
-    for flag, value, applies, subject in (
-        ("--sensor-mode", capture.sensor_mode, csi, "a CSI camera"),
-        ("--white-balance", capture.white_balance, csi, "a CSI camera"),
-        ("--exposure", capture.exposure_ms, controlled, "CSI and USB cameras"),
-        ("--gain", capture.gain, controlled, "CSI and USB cameras"),
-        ("--joined", capture.joined or None, False, "a folder"),
-        ("--max-skew", capture.max_skew_ms, paired, "two live sources, one for each eye"),
-    ):
-        if value is not None and not applies:
-            names = " and ".join(camera.name for camera in found)
-            raise DiffssrError(f"{flag} is for {subject}, and does nothing for {names}. Leave it out.")
+    used = {
+        "size": True,
+        "fps": True,
+        "sensor_mode": csi,
+        "white_balance": csi,
+        "exposure_ms": controlled,
+        "gain": controlled,
+        "max_skew_ms": paired,
+    }
+    capture.refuse_idle(" and ".join(camera.name for camera in found), used)

@@ -73,7 +73,9 @@ def run_node(
     capture = capture if timeout is None else replace(capture, timeout=timeout)
     publisher = Publisher(node, frame_id, rgb=rgb)
     if source is None:
-        _refuse_camera_settings(capture, right)
+        if right or capture.flip:
+            raise DiffssrError(f"{'RIGHT' if right else '--flip'} goes with a SOURCE. For topics, leave it out.")
+        capture.refuse_idle("topics, whose camera is set in its driver", {"max_skew_ms": True})
         images = tuple(dict.fromkeys(map(node.resolve, topics or IMAGES)))
         if own := set(images) & set(publisher.topics):
             raise DiffssrError(f"The node would read its own output, {min(own)}. Check --topics and the remapping.")
@@ -167,23 +169,6 @@ def _frame_id(frame: Frame, source: Source) -> str:
         return source.frame_id
     origin = origin_of(frame, source)
     return origin.frame_ids[0] if origin else messages.FRAME
-
-
-def _refuse_camera_settings(capture: Capture, right: PathLike | None) -> None:
-    given = {
-        "RIGHT": right,
-        "--capture-size": capture.size,
-        "--fps": capture.fps,
-        "--sensor-mode": capture.sensor_mode,
-        "--flip": capture.flip or None,
-        "--exposure": capture.exposure_ms,
-        "--gain": capture.gain,
-        "--white-balance": capture.white_balance,
-        "--joined": capture.joined or None,
-    }
-    for name, value in given.items():
-        if value is not None:
-            raise DiffssrError(f"{name} goes with a SOURCE. For topics, leave it out, or set it in the driver.")
 
 
 def _stamped(stream: Stream) -> Iterator[tuple[Frame, int]]:

@@ -86,7 +86,7 @@ class RosNode:
                 args=[NODE, *arguments], context=context, signal_handler_options=ros.signals.SignalHandlerOptions.NO
             )
             opened.callback(context.try_shutdown)
-            self._node = ros.create_node(NODE, context=context, automatically_declare_parameters_from_overrides=True)
+            self._node = ros.create_node(NODE, context=context)
             opened.callback(self._node.destroy_node)
             self._executor = ros.executors.SingleThreadedExecutor(context=context)
             opened.callback(self._executor.shutdown)
@@ -100,15 +100,14 @@ class RosNode:
 
     def parameters(self) -> dict[str, Any]:
         """Those that the user gave, less ROS's own."""
-        given = self._node.get_parameters_by_prefix("")
+        # rclpy's public way is to declare them, which would publish a source's password on /parameter_events.
+        given = self._node._parameter_overrides
         own = ("use_sim_time", "start_type_description_service", "qos_overrides.")
         return {name: parameter.value for name, parameter in given.items() if not name.startswith(own)}
 
     def declare(self, values: dict[str, Any], changing: Collection[str]) -> None:
         """Show the settings in force as parameters. All but those in `changing` are read-only."""
         for name, value in values.items():
-            if self._node.has_parameter(name):
-                self._node.undeclare_parameter(name)
             describe = _class("rcl_interfaces/msg/ParameterDescriptor")
             about = describe(dynamic_typing=True) if name in changing else describe(read_only=True)
             self._node.declare_parameter(name, value, about, ignore_override=True)

@@ -39,6 +39,13 @@ quick = Runner.__call__
 Runner.__call__ = lambda *given: time.sleep(0.3) or quick(*given)
 main()
 """
+OVERHEARD = """
+from rclpy.publisher import Publisher
+from diffssr.cli.main import main
+publish = Publisher.publish
+Publisher.publish = lambda publisher, message: print(message) or publish(publisher, message)
+main()
+"""
 
 
 class Robot:
@@ -388,7 +395,8 @@ def test_the_launch_file_publishes_a_source_at_its_own_rate(robot, pair, tmp_pat
         (["--ros-args", "--no-such"], "ROS refused to start"),
         (["--ros-args", "-p", "flip:=sideways"], "--flip"),
         (["--topics", "a b", "c"], "ROS refused the topic 'a b'"),
-        (["--exposure", "5"], "--exposure goes with a SOURCE"),
+        (["--exposure", "5"], "--exposure would change nothing for topics"),
+        (["--flip", "2"], "--flip goes with a SOURCE"),
         (["--topics", "~/left/image_rect", "~/right/image_rect"], "its own output"),
     ],
 )
@@ -396,6 +404,13 @@ def test_mistakes_get_one_message(robot, arguments, words):
     robot.start("ros", *arguments)
     code, _, log = robot.finish()
     assert code == 2 and words in log
+
+
+def test_a_password_in_a_parameter_is_published_nowhere(robot):
+    source = "source:=filesrc location=/no/such/password=hunter2 ! decodebin"
+    robot.start("ros", "--ros-args", "-p", source, "-p", "other_nodes_token:=hunter2", program=("-c", OVERHEARD))
+    code, published, log = robot.finish()
+    assert code == 2 and "password=***" in published and "hunter2" not in published + log
 
 
 def test_a_rig_is_refused_for_rectified_topics(robot, tmp_path):

@@ -174,8 +174,8 @@ def test_a_given_runner_is_closed_once_after_its_stream():
         ("usb --resize 100000x100000", "Cannot resize to 100000x100000"),
         ("usb --frames 0", "--frames"),
         ("usb --preview-at localhost", "has no port"),
-        ("usb --sensor-mode 1", "--sensor-mode is for a CSI camera"),
-        ("usb --max-skew 5", "--max-skew is for two"),
+        ("usb --sensor-mode 1", "--sensor-mode would change nothing for /dev/video0"),
+        ("usb --max-skew 5", "--max-skew would change nothing"),
         ("usb --topics a b", "--topics"),
         ("usb --raw --roi 0,0,4,4 --denoise 2", "Leave out --roi and --denoise"),
         ("usb --raw --baseline 60 --backend pytorch --tile", "Leave out --baseline and --backend and --tile"),
@@ -187,7 +187,7 @@ def test_a_given_runner_is_closed_once_after_its_stream():
         ("usb -m bicubic-x2 --rectify before", "--rig"),
         ("usb -m bicubic-x2 --baseline 120", "--rig"),
         ("usb -m bicubic-x2 --roi 8,8,16,16", "outside the 16x16"),
-        ("http://127.0.0.1:1/ --exposure 5", "--exposure is for CSI and USB"),
+        ("http://127.0.0.1:1/ --exposure 5", "--exposure would change nothing"),
     ],
 )
 def test_what_cannot_apply_is_refused(usb, cli, arguments, words):
