@@ -8,8 +8,10 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.files import PathLike, cache_folder
@@ -25,6 +27,21 @@ KINDS: dict[str, type[BagFile]] = {"mcap": McapFile, "db3": SqliteFile, "bag": R
 ZSTD = b"\x28\xb5\x2f\xfd"  # no serialised message starts like this
 MAX_RATIO = 1000  # of a large file's size to its packed size. Cameras' pictures come nowhere near it
 PIECE = 1 << 17  # bytes unpacked at a time: one block of zstd
+
+
+def _scratch_folder(owner: object) -> str:
+    """It goes with its owner. A killed process cannot remove its own, so the next one does."""
+    parent = cache_folder("bags")  # /tmp can be memory
+    with FileLock(parent / "lock"):
+        for other in parent.glob("tmp*"):
+            with suppress(Timeout, OSError), FileLock(other / "lock", timeout=0):
+                shutil.rmtree(other)
+        folder = tempfile.mkdtemp(dir=parent)
+        held = ExitStack()
+        held.callback(shutil.rmtree, folder, ignore_errors=True)
+        held.enter_context(FileLock(Path(folder, "lock"), thread_local=False))
+    weakref.finalize(owner, held.close)
+    return folder
 
 
 class BagRecording:
@@ -61,8 +78,7 @@ class BagRecording:
         """A damaged file is unpacked as far as it goes, and then reads as a cut-off one."""
         import zstandard
 
-        folder = tempfile.mkdtemp(dir=cache_folder("bags"))  # /tmp can be memory
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        folder = _scratch_folder(self)
         limit = max(storage.MAX_BYTES, MAX_RATIO * file.stat().st_size)
         with zstandard.ZstdDecompressor().stream_reader(file.open("rb"), read_across_frames=True) as packed:
             try:

@@ -1,6 +1,7 @@
 """Bags with holes in them, and bags that would unpack to more than fits in memory."""
 
 import re
+import shutil
 import sqlite3
 import struct
 import tracemalloc
@@ -13,6 +14,7 @@ import zstandard
 from mcap.writer import CompressionType, Writer
 
 from diffssr.core.errors import DiffssrError
+from diffssr.core.files import cache_folder
 from diffssr.core.pair import StereoPair
 from diffssr.core.pairing import Pairer
 from diffssr.ros import storage
@@ -139,6 +141,14 @@ def test_a_packed_file_is_refused_before_it_fills_the_disk(tmp_path, monkeypatch
     with pytest.raises(DiffssrError, match="unpacks to over 1000 times"):
         StereoBag(path)
     assert sum(file.stat().st_size for file in tmp_path.rglob("unpacked")) < 2 * 10**6
+
+
+def test_what_a_killed_run_unpacked_is_removed_and_a_running_ones_is_kept(tmp_path):
+    whole = bags.write(tmp_path / "a.mcap", ROS.camera(PAIRS[:3])).read_bytes()
+    (path := tmp_path / "b.mcap.zstd").write_bytes(zstandard.compress(whole))
+    running = StereoBag(path)
+    killed = shutil.copytree(next(cache_folder("bags").glob("tmp*")), cache_folder("bags") / "tmp-killed")
+    assert true_pairs(StereoBag(path)) == true_pairs(running) == [0, 1, 2] and not killed.exists()
 
 
 def test_a_packed_file_of_several_frames_is_read_as_far_as_it_goes(tmp_path):
