@@ -42,12 +42,14 @@ def command(
 ) -> None:
     """Upscale a live stereo camera, or a recording."""
     from diffssr.live.output import Output
+    from diffssr.live.sinks import is_pipeline_sink
 
     sending = Output(output, frames, qp, camera_info, keep_topics)
     options = reading.arguments(camera) | live.arguments() | vars(geometry) | vars(running)
     options |= {"model": network.wrap(model), "raw": raw, "on_start": sending.check}
     with diffssr.open_stream(source, right, **options) as stream:
         summary = diffssr.run_stream(stream, **vars(sending))
-    how = f"with {summary.model} on {summary.backend}" if summary.model else "untouched"
+    raw_how = "handed to the pipeline, with no model" if output and is_pipeline_sink(output) else "untouched"
+    how = f"with {summary.model} on {summary.backend}" if summary.model else raw_how
     pairs = "1 pair" if summary.frames == 1 else f"{summary.frames} pairs"
     emit(as_json, summary, f"{pairs} {how}: {summary.line()}.")

@@ -40,6 +40,11 @@ def test_pictures_keep_their_pixels_and_their_times(tmp_path, monkeypatch, block
         assert [frame.time for frame in video.decode(video=0)] == pytest.approx(seconds, abs=0.001)
 
 
+def test_raw_pairs_are_not_called_untouched_once_a_pipeline_has_them(cli, drawn):
+    result = cli("stream", drawn, "--raw", "--frames", 1, "-o", "jpegenc ! fakesink")
+    assert result.code == 0 and result.out.startswith("1 pair handed to the pipeline, with no model")
+
+
 def test_pictures_play_on_evenly_when_their_clock_is_set(tmp_path):
     fed(f"jpegenc ! matroskamux ! filesink location={tmp_path}/out.mkv", [BLACK[:16, :16]] * 5, [9, 9.1, 2, 2.1, 2.1])
     with av.open(str(tmp_path / "out.mkv")) as video:
