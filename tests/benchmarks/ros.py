@@ -40,12 +40,14 @@ def cpu_ms():
 
 
 def publish(channels):
+    import cv2
     import numpy as np
 
     from diffssr import Capture, StereoPair
     from diffssr.live import ros_node
     from diffssr.ros.node import RosNode
 
+    cv2.setNumThreads(1)  # or the threads of the rig's check would count as DDS's
     shape = (960, 1696, 3)[: 3 if channels == "3" else 2]
     large = StereoPair(*np.random.default_rng(0).integers(0, 256, (2, *shape), np.uint8))
     small = large.crop(0, 0, 848, 480)
