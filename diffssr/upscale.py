@@ -38,7 +38,6 @@ from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
 from diffssr.rig.tiles import MAX_DISPARITY
 from diffssr.ros.parts import is_bag
-from diffssr.runtime.camera import completed
 from diffssr.runtime.framed import FramedRunner
 from diffssr.runtime.load import Backend, Order, load_runner
 from diffssr.runtime.models import resolve
@@ -113,13 +112,14 @@ def upscale_files(
     capture = Capture(top_bottom=top_bottom, swap=swap, joined=joined, max_skew_ms=max_skew_ms, bit_depth=bit_depth)
     framed = Rig.of(rig).framed(roi)
     if not is_bag(source):  # a bag's own rig comes before a bundle's
-        framed = completed(framed, resolve(model, strip).bundle)
+        framed = resolve(model, strip).completed(framed)
     recording = open_recording(source, right, capture=capture, topics=topics, rig=framed, baseline_mm=baseline_mm)
     running: dict[str, Any] = {"backend": backend, "variant": variant, "strip": strip, "max_disparity": max_disparity}
     running |= {"rectify": rectify, "denoise": denoise, "rig": recording.rig}
     if share.step > 1 and not (isinstance(recording, ImageRecording) and recording.is_folder):
         raise DiffssrError(f"--shard splits a folder, and would change nothing for {source}. Leave it out.")
     if not isinstance(recording, ImageRecording):
+        running["baseline_mm"] = baseline_mm  # for a bundle's rig, if a bag has none
         return _upscale_stream(recording, Output(output, qp=qp, keep_topics=keep_topics), model, running)
     if qp is not None:
         raise DiffssrError(NOT_A_VIDEO)

@@ -97,7 +97,7 @@ def choose_engine(bundle_of: Callable[[str], Bundle], variants: Collection[str])
 
     The fallback is built only if neither passes, or if TensorRT failed to fuse a large attention.
     """
-    failed: list[str] = []
+    failed: dict[str, DiffssrError] = {}
 
     def passing(*names: str) -> list[CachedEngine]:
         engines = []
@@ -107,7 +107,7 @@ def choose_engine(bundle_of: Callable[[str], Bundle], variants: Collection[str])
             except DiffssrError as error:
                 if len(variants) == 1:
                     raise
-                failed.append(f"{name}: {error}")
+                failed[name] = error
                 log.warning("Not using %s: %s", name, error)
         return engines
 
@@ -116,7 +116,7 @@ def choose_engine(bundle_of: Callable[[str], Bundle], variants: Collection[str])
         for fallback in passing("unfused"):
             best = fallback if best is None or _faster_or_smaller(fallback, best) else best
     if best is None:
-        raise CheckError("No engine passes here. " + " ".join(failed))
+        raise _none_passes(failed)
     log.info(
         "Using the %s engine: %.1f dB from its reference, %.1f ms a pair.",
         best.variant,
@@ -126,6 +126,13 @@ def choose_engine(bundle_of: Callable[[str], Bundle], variants: Collection[str])
     if best.info.skipped_tactics:
         log.info("It was built with too little free memory. Delete %s to try for a faster one.", best.path)
     return best
+
+
+def _none_passes(failed: dict[str, DiffssrError]) -> CheckError:
+    """A lack of memory keeps its type, since no other form of the graph would mend it."""
+    is_starved = all(isinstance(error, builder.BuildMemoryError) for error in failed.values())
+    causes = " ".join(f"{name}: {error}" for name, error in failed.items())
+    return (builder.BuildMemoryError if is_starved else CheckError)(f"No engine passes here. {causes}")
 
 
 def _faster(engines: list[CachedEngine]) -> CachedEngine | None:

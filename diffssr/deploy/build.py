@@ -34,7 +34,7 @@ def build_engine(
     if output is None and sm is None and (prepared := found.prepare(variant)):
         return prepared, read_engine(prepared)
     engine = graph.with_suffix(".engine") if output is None else Path(output)
-    refuse_overwrite(engine, graph, *(graph.with_name(name) for name in (found.bundle.hashes if found.bundle else ())))
+    refuse_overwrite(engine, *found.files)
     if engine.suffix.lower() not in ENGINE_SUFFIXES:
         raise DiffssrError(f"{engine} would not be known as an engine later. End its name in .engine.")
     target = library.local_target() if sm is None else library.absent_target(sm)

@@ -16,13 +16,13 @@ from PIL import Image
 from diffssr.core.pair import Pixels, Size, to_pixels
 from diffssr.deploy.assessment import Assessment
 from diffssr.deploy.evidence import Evidence
-from diffssr.deploy.verify import open_graph
 from diffssr.evaluation import native, parity
 from diffssr.evaluation.crops import heaviest
 from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.parity import Case, Parity
 from diffssr.formats.bundle import REPORT, Bundle
 from diffssr.graphs import estimate
+from diffssr.runtime.checks import open_graph
 
 CROP, ERROR_GAIN = 112, 32
 OWN_CROPS = 2  # how many of the user's scenes are shown at their own size

@@ -25,7 +25,7 @@ from diffssr.deploy.cost import Cost, inspect_graph, live_advice
 from diffssr.deploy.evidence import Evidence
 from diffssr.deploy.report import write_report
 from diffssr.deploy.triton import check_repository, write_repository
-from diffssr.deploy.verify import footage_of, pytorch_cases, verify_bundle
+from diffssr.deploy.verify import footage_of, pytorch_cases
 from diffssr.engines import builder, cache, library
 from diffssr.evaluation.native import Comparison
 from diffssr.evaluation.parity import Parity
@@ -47,6 +47,7 @@ from diffssr.rig.plan import Plan
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
 from diffssr.runtime.camera import camera_record
+from diffssr.runtime.checks import verify_bundle
 from diffssr.runtime.denoise import served_level
 from diffssr.runtime.load import load_runner
 

@@ -14,21 +14,13 @@ from diffssr.core.pair import to_float
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
 from diffssr.data.samples import Sample, checked_scenes, samples
-from diffssr.engines import cache, library
-from diffssr.engines.check import check_engine, reference_of
-from diffssr.engines.runner import read_engine
-from diffssr.evaluation.parity import Case, Parity, against_reference, compare
+from diffssr.evaluation.parity import Case, Parity
 from diffssr.formats import shipped
 from diffssr.formats.artifacts import Model
-from diffssr.formats.bundle import Bundle
 from diffssr.formats.graph import GraphSpec
-from diffssr.graphs.contract import GraphRunner
-from diffssr.graphs.runner import OnnxRunner
-from diffssr.graphs.structure import read_graph
 from diffssr.model.weights import in_pytorch, open_like, original_weights
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
-from diffssr.runtime.camera import completed
 from diffssr.runtime.models import resolve
 from diffssr.runtime.resolved import ResolvedModel
 
@@ -77,7 +69,7 @@ def verify_artifact(
         topics: A bag's left and right image topics, if it has several.
         capture: How `data` is read: the layout of its views, and how its eyes pair.
     """
-    found, path = resolve(artifact), Path(artifact)
+    found = resolve(artifact)
     if (spec := found.spec) is None:
         raise DiffssrError(
             f"{artifact} was not made by `diffssr export`, `build` or `deploy`. Verify what they make of it. "
@@ -86,13 +78,13 @@ def verify_artifact(
     if data is None and Rig.of(rig).has_cameras:
         raise DiffssrError("--rig describes the frames of --data, and there are none. Give both, or neither.")
     footage = _own_footage(found, data, Rig.of(rig), capture, topics)
-    if not found.has_graphs and (cause := library.why_no_engine()):
-        return Verdict([not_run(path, cause)])
+    if unrun := found.not_run():
+        return Verdict([unrun])
     if weights := _weights(spec, against, strip):
         own = weights.origin.fingerprint == spec.origin.fingerprint and strip is None
-        return Verdict(_checks(found, path, pytorch_cases(weights, spec, footage), own=own))
-    if footage or not (checks := _checks(found, path, None, own=True)):
-        _refuse_missing_weights(path, spec)
+        return Verdict(found.checks(pytorch_cases(weights, spec, footage), own=own))
+    if footage or not (checks := found.checks(None, own=True)):
+        _refuse_missing_weights(Path(artifact), spec)
     log.info("Without the weights and PyTorch, it was compared with its stored output.")
     return Verdict(checks)
 
@@ -101,7 +93,7 @@ def _own_footage(
     found: ResolvedModel, data: PathLike | None, given: Rig, capture: Capture | None, topics: tuple[str, str] | None
 ) -> Footage | None:
     """With a bundle's rig, as in a stream. Footage of another size is not that camera's, and is checked without it."""
-    rig = completed(given, found.bundle).unframed()
+    rig = found.completed(given).unframed()
     if data is not None and rig.has_cameras and not given.has_cameras:
         with suppress(DiffssrError):  # a fault of the footage itself is raised again below
             footage = Footage(data, rig, capture=capture, topics=topics)
@@ -109,19 +101,6 @@ def _own_footage(
                 footage.rig.plan(pair.size)
             return footage
     return footage_of(data, given, capture, topics)
-
-
-def _checks(found: ResolvedModel, path: Path, cases: list[list[Case]] | None, *, own: bool) -> list[Parity]:
-    """Against `cases`, and against the stored output if they are of its `own` weights. Empty if there is neither."""
-    if found.bundle:
-        return verify_bundle(found.bundle, cases, own=own)
-    if not found.has_graphs:
-        reference = reference_of(path) if own else None
-        return [check_engine(path, reference, cases, record=own)] if reference or cases else []
-    if cases is None:
-        return []
-    with open_graph(path) as runner:
-        return [compare(path.name, runner, cases)]
 
 
 def _refuse_missing_weights(artifact: Path, spec: GraphSpec) -> NoReturn:
@@ -163,49 +142,7 @@ def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None)
     ]
 
 
-def verify_bundle(bundle: Bundle, cases: list[list[Case]] | None, *, own: bool = True) -> list[Parity]:
-    """Each graph on the CPU if there are cases or no GPU, and each engine where a GPU is.
-
-    The cache keeps an engine's result, provided that the cases come from the bundle's `own` weights.
-    """
-    checks, cause, reference = [], library.why_no_engine(), bundle.reference()
-    for variant in bundle.graphs:
-        graph = bundle.graph_path(variant)
-        if cases is not None or cause:
-            with open_graph(graph) as runner:
-                parity = compare(graph.name, runner, cases) if cases else None
-                # An engine of a graph that misses its own reference could never pass.
-                if parity is None or (own and variant == "fp16" and parity.status == "passed"):
-                    stored = against_reference(graph.name, runner, reference)
-                    parity = parity if parity and stored.status == "passed" else stored
-                checks.append(parity)
-        if cause is None:
-            checks.append(_engine(bundle, variant, cases, own=own))
-    unrun = cause or "this machine builds its own; give this file to `diffssr verify` to run it"
-    ran = [] if cause else [cache.carried_engine(bundle, variant) for variant in bundle.graphs]
-    return checks + [not_run(engine, unrun) for engine in sorted(bundle.folder.glob("*.engine")) if engine not in ran]
-
-
-def open_graph(path: Path) -> GraphRunner:
-    return OnnxRunner(*read_graph(path), round_fp16=True)
-
-
-def not_run(engine: Path, cause: str) -> Parity:
-    info = read_engine(engine)
-    return Parity(engine.name, info.graph.precision, str(info.target), "compiled, not run", reasons=[cause])
-
-
 def _weights(spec: GraphSpec, against: Model | None, strip: int | None) -> Checkpoint | None:
     if against is None:
         return original_weights(spec.origin if strip is None else replace(spec.origin, strip=strip))
     return open_like(against, spec.origin, strip)
-
-
-def _engine(bundle: Bundle, variant: str, cases: list[list[Case]] | None, *, own: bool) -> Parity:
-    name = f"{variant} engine"
-    try:
-        engine = cache.checked_engine(bundle, variant)
-    except DiffssrError as error:
-        target = str(library.local_target())
-        return Parity(name, bundle.graphs[variant].precision, target, "failed", reasons=[str(error)])
-    return replace(check_engine(engine.path, bundle.reference(), cases, record=own), name=name)

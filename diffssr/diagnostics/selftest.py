@@ -83,8 +83,8 @@ def check_hardware(
     size = found.form(None if Size.of(size) == DEFAULT_SIZE else size).size
     runner = StepRunner(found, size, reading, seconds)
     with atomic_write(output) as draft, tempfile.TemporaryDirectory() as scratch:
-        if found.bundle:
-            runner.bundle(found.bundle.folder, Path(scratch))
+        if found.spec:
+            runner.bundle(Path(found.name), Path(scratch))
         else:
             runner.network(model if is_foreign(model) else None, Path(scratch))
         side_by_side = partial(benchmark, model, size=size, seconds=seconds, compile=runner.has_gpu)

@@ -16,7 +16,6 @@ from diffssr.formats.shipped import DEFAULT_MODEL
 from diffssr.live.sources import Source
 from diffssr.rig.plan import Plan
 from diffssr.rig.rig import Rig
-from diffssr.runtime.camera import completed
 from diffssr.runtime.choice import Limit, check_budget, open_best, warn_if_slow
 from diffssr.runtime.framed import FramedRunner, Order, wrap
 from diffssr.runtime.load import Running, open_runner
@@ -88,11 +87,11 @@ class NamedUpscaler:
         return None if is_free and (source.live or self._choice.budget_ms) else self._model.name
 
     def rig(self, asked: Rig) -> Rig:
-        return completed(asked, self._model.bundle)
+        return self._model.completed(asked)
 
     def capture(self, given: Capture, asked: Rig) -> Capture:
         """A CSI or USB camera's settings. By default its size is the one that a bundle was made for."""
-        camera = self._model.bundle.camera if self._model.bundle else None
+        camera = self._model.camera
         if camera is None or given.size:
             return given
         if (asked.roi or asked.resize) and not (camera.roi or camera.resize):

@@ -82,7 +82,7 @@ class StereoBag:
         rig = self._camera.rig(first)
         if not rig.has_cameras and (problem := self._camera.problem or self._contents.unmatched(self.topics)):
             log.warning("%s %s", problem, WITHOUT_RIG)
-        return rig if rig.has_cameras else Rig.of(rig, baseline_mm=self._reading.baseline_mm)
+        return rig
 
     def _timing(self) -> tuple[Fraction | None, bool, int]:
         """The frame rate, whether the stamps count from zero, and when the first picture was recorded."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from diffssr.core.errors import DiffssrError
 from diffssr.core.pair import Size
-from diffssr.formats.bundle import MANIFEST, Bundle
+from diffssr.formats.bundle import MANIFEST
 from diffssr.formats.camera import CameraRecord, EyeRecord, RigRecord
 from diffssr.rig.geometry import Eye, Geometry, Lens, Remark
 from diffssr.rig.plan import Plan
@@ -19,14 +19,7 @@ def camera_record(plan: Plan, *, grey: bool = False) -> CameraRecord:
     return CameraRecord(plan.raw, _rig_record(plan.whole) if plan.whole else None, plan.roi, plan.resize, grey)
 
 
-def completed(rig: Rig, bundle: Bundle | None) -> Rig:
-    """The cameras, the region and the size of `rig`, and the bundle's own wherever it has none."""
-    if bundle is None or bundle.camera is None:
-        return rig
-    return rig.completed(_stored_rig(bundle.camera, bundle.folder))
-
-
-def _stored_rig(camera: CameraRecord, folder: Path) -> Rig:
+def stored_rig(camera: CameraRecord, folder: Path) -> Rig:
     size, record = Size(*camera.size), camera.rig
 
     def geometry(raw: Size) -> Geometry:

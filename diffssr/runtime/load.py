@@ -15,7 +15,6 @@ from diffssr.rig.framing import RoiLike, SizeLike
 from diffssr.rig.rectifier import RigFiles
 from diffssr.rig.rig import Rig
 from diffssr.rig.tiles import MAX_DISPARITY
-from diffssr.runtime.camera import completed
 from diffssr.runtime.framed import FramedRunner
 from diffssr.runtime.framed import Order as Order
 from diffssr.runtime.models import resolve
@@ -77,7 +76,7 @@ def load_runner(
     running = Running(backend, variant, max_disparity, rectify, denoise)
     raw = None if size is None else Size.of(size)
     found = resolve(model, strip)
-    return open_runner(found, completed(Rig.of(rig).framed(roi), found.bundle), running, raw)
+    return open_runner(found, found.completed(Rig.of(rig).framed(roi)), running, raw)
 
 
 def open_runner(

@@ -12,14 +12,18 @@ from diffssr.core.errors import CheckError, DiffssrError
 from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
 from diffssr.engines import cache, library
+from diffssr.engines.builder import BuildMemoryError
 from diffssr.engines.runner import TensorRtRunner
+from diffssr.evaluation.parity import Case, Parity
 from diffssr.evaluation.reference import make_reference
 from diffssr.formats.bundle import Bundle
+from diffssr.formats.camera import CameraRecord
 from diffssr.formats.graph import GraphSpec
 from diffssr.formats.reference import Reference
 from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import Exported, read_graph
 from diffssr.rig.framing import SizeLike
+from diffssr.rig.rig import Rig
 from diffssr.runtime import cached
 from diffssr.runtime.opened import Form, OpenModel
 
@@ -36,7 +40,8 @@ class ResolvedModel(ABC):
     name: str
     spec: GraphSpec | None = None  # of a stored graph, which has one size. None if any size can be made
     variants: tuple[str, ...] = ()  # its graphs, in the order that a device tries them
-    bundle: Bundle | None = None
+    camera: CameraRecord | None = None  # the one that it was deployed for
+    files: tuple[Path, ...] = ()  # that a stored model consists of
     has_graphs = True
     is_prebuilt = False  # a graph of any size takes a moment, and not an export
     is_bare = False  # it is one exported file, with no fallback and no weights to compare
@@ -52,6 +57,10 @@ class ResolvedModel(ABC):
     def form(self, size: SizeLike | None) -> Form:
         """The form in which to cost, time or test it, at `size` if that is given."""
         return Form(DEFAULT_SIZE if size is None else Size.of(size))
+
+    def completed(self, rig: Rig) -> Rig:
+        """The cameras, the region and the size of `rig`, and the model's own wherever it has none."""
+        return rig
 
     def weights(self) -> Checkpoint:
         """The network in PyTorch, which is the reference for its graphs."""
@@ -80,6 +89,17 @@ class ResolvedModel(ABC):
         """Build and check now what its first use would, and give the engine. None if that depends on its input."""
         return None
 
+    def checks(self, cases: list[list[Case]] | None, *, own: bool) -> list[Parity]:
+        """A stored model against `cases`, and against its stored output if they are of its `own` weights.
+
+        It is empty if there is neither.
+        """
+        return []
+
+    def not_run(self) -> Parity | None:
+        """What to report in place of `checks`, if none of them can run on this machine."""
+        return None
+
     def _best_engine(self, bundle_of: Callable[[str], Bundle], variant: str | None) -> Path:
         return cache.choose_engine(bundle_of, [variant] if variant else self.variants).path
 
@@ -98,7 +118,7 @@ class ResolvedModel(ABC):
         try:
             return TensorRtRunner(self.engine(form, variant))
         except CheckError as error:
-            if not (form.grids or form.grey):
+            if isinstance(error, BuildMemoryError) or not (form.grids or form.grey):
                 raise
             remedy = "rectifies with OpenCV" if form.grids else "takes grey views as colour"
             log.warning("Trying an engine that %s, which costs more CPU time. %s", remedy, error)

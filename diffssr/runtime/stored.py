@@ -10,9 +10,10 @@ from diffssr.core.errors import DiffssrError, needs_host
 from diffssr.core.files import sha256
 from diffssr.core.pair import Size
 from diffssr.core.runner import Runner
-from diffssr.engines import cache, check
+from diffssr.engines import cache, check, library
+from diffssr.evaluation.parity import Case, Parity, compare
 from diffssr.evaluation.reference import computed_by
-from diffssr.formats.bundle import Bundle, read_bundle
+from diffssr.formats.bundle import read_bundle
 from diffssr.formats.engine import EngineInfo
 from diffssr.formats.graph import GraphSpec, read_graph_spec
 from diffssr.formats.reference import Reference
@@ -21,6 +22,9 @@ from diffssr.graphs.bands import finished
 from diffssr.graphs.structure import Exported, read_graph
 from diffssr.model.weights import in_pytorch, original_weights
 from diffssr.rig.framing import SizeLike
+from diffssr.rig.rig import Rig
+from diffssr.runtime.camera import stored_rig
+from diffssr.runtime.checks import not_run, open_graph, verify_bundle
 from diffssr.runtime.opened import Form, OpenModel
 from diffssr.runtime.resolved import Backend, ResolvedModel, runs_engines
 
@@ -36,6 +40,7 @@ class StoredModel(ResolvedModel):
             raise DiffssrError(f"{path} is already exported. Leave out --strip, or give its checkpoint.")
         self.name = str(path)
         self.path = path
+        self.files = (path,)
         self.spec = spec
         self.variants = variants
 
@@ -113,16 +118,22 @@ class StoredGraphs(StoredModel):
 
 
 class StoredBundle(StoredGraphs):
-    bundle: Bundle
-
     def __init__(self, path: Path, strip: int | None = None) -> None:
         self.bundle = read_bundle(path)
         super().__init__(path, self.bundle.spec, tuple(self.bundle.graphs), strip)
+        self.camera = self.bundle.camera
+        self.files = tuple(path / name for name in self.bundle.hashes)
         # A stream must find its engine built by `prepare`, which knows of the camera only what the bundle says.
-        self.has_grey_engine = bool(self.bundle.camera and self.bundle.camera.grey)
+        self.has_grey_engine = bool(self.camera and self.camera.grey)
 
     def identity(self) -> str:
         return repr(self.bundle.hashes)
+
+    def completed(self, rig: Rig) -> Rig:
+        return rig.completed(stored_rig(self.camera, self.path)) if self.camera else rig
+
+    def checks(self, cases: list[list[Case]] | None, *, own: bool) -> list[Parity]:
+        return verify_bundle(self.bundle, cases, own=own)
 
     def graph_file(self, variant: str | None = None) -> Path:
         return self.bundle.graph_path(variant or "fp16")
@@ -150,6 +161,12 @@ class StoredGraph(StoredGraphs):
         self._check_variant(variant)
         return self.path
 
+    def checks(self, cases: list[list[Case]] | None, *, own: bool) -> list[Parity]:
+        if cases is None:
+            return []
+        with open_graph(self.path) as runner:
+            return [compare(self.path.name, runner, cases)]
+
     def _own_engine(self, variant: str | None) -> Path:
         return cache.graph_engine(self.path)
 
@@ -165,6 +182,14 @@ class StoredEngine(StoredModel):
     def engine(self, form: Form, variant: str | None = None) -> Path:
         self.open(variant=variant).close()
         return self.path
+
+    def checks(self, cases: list[list[Case]] | None, *, own: bool) -> list[Parity]:
+        reference = check.reference_of(self.path) if own else None
+        return [check.check_engine(self.path, reference, cases, record=own)] if reference or cases else []
+
+    def not_run(self) -> Parity | None:
+        cause = library.why_no_engine()
+        return not_run(self.path, cause) if cause else None
 
     def open(self, backend: Backend = "auto", variant: str | None = None) -> OpenModel:
         self._check_open(backend, variant)

@@ -83,6 +83,16 @@ def test_a_bags_own_rig_comes_before_a_bundles(tmp_path, has_info, focal):
     assert scored.rig.plan(WIDE.size).projections(WIDE.size)[0][0, 0] == pytest.approx(focal)
 
 
+@pytest.mark.parametrize("command", ["stream", "upscale"])
+def test_a_baseline_goes_with_a_bundles_rig_for_a_bag_that_has_none(cli, tmp_path, command):
+    bundle = bundle_for(tmp_path / "b", Rig.of(WIDE).plan(WIDE.size), size=WIDE.size)
+    bag = bags.write(tmp_path / "run.mcap", bags.Messages().camera([making.noise_pair(*WIDE.size)], info=False))
+    arguments = [command, bag, "-o", tmp_path / "out.mcap", "--baseline", 250, "--model"]
+    cli(*arguments, "bicubic-x2").refused("goes with --rig")
+    assert cli(*arguments, bundle).code == 0
+    assert Footage(tmp_path / "out.mcap").rig.plan((384, 256)).baseline == pytest.approx(0.25)
+
+
 @pytest.mark.parametrize("grey", [False, True])
 def test_after_a_bundle_is_built_a_grey_camera_builds_nothing(tmp_path, monkeypatch, grey):
     gpu = FakeGpu(monkeypatch)

@@ -128,6 +128,19 @@ def test_opencv_rectifies_when_every_engine_with_grids_is_wrong(gpu, hr, tmp_pat
         assert runner.backend == "tensorrt-fp16" and not runner.spec.grids and "with OpenCV" in caplog.text
 
 
+def test_a_lack_of_memory_is_not_blamed_on_the_grids(gpu, monkeypatch, caplog):
+    tried = []
+
+    def compile_graph(graph, *_):
+        tried.append(read_graph_spec(graph).grids)
+        raise builder.BuildMemoryError("it ran out of memory")
+
+    monkeypatch.setattr(builder, "compile_graph", compile_graph)
+    with pytest.raises(DiffssrError, match="out of memory"):
+        load_runner("lite-x2", size="32x16", rig=Rig.of(simulated_rig("mild", (32, 16))))
+    assert set(tried) == {True} and "with OpenCV" not in caplog.text
+
+
 def test_a_network_that_cannot_be_exported_still_runs_and_says_so(gpu, caplog):
     class Branching(torch.nn.Module):
         def forward(self, x):
