@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from itertools import chain, count, islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from PIL import Image
@@ -27,7 +27,6 @@ from diffssr.runtime.framed import FramedRunner, wrap
 # These limits keep a comparison to about a minute on one CPU core.
 SCENES = 5
 WINDOW = Size(848, 480)  # the middle of a larger view stands for the whole
-LONGEST = 360  # of the pairs that are taken from a video or a bag: its first minute at 30 fps
 SMALLEST = Size(96, 64)  # below it the figures would be chance
 
 
@@ -91,7 +90,7 @@ def _as_in_a_stream(runner: FramedRunner) -> Upscaler:
 
 def _moments(footage: Footage, rig: Rig, window: Size) -> list[Moment]:
     """Scenes from all over the footage, without the flat ones."""
-    step = max(_length(footage) // SCENES, 1)
+    step = max(footage.length // SCENES, 1)
     moments = list(islice(_every(step, footage, rig, window), SCENES))
     # The spread may have met only flat frames.
     moments = moments or list(islice(_every(1, footage, rig, window), SCENES))
@@ -112,15 +111,6 @@ def _every(step: int, footage: Footage, rig: Rig, window: Size) -> Iterator[Mome
         if pair and not is_flat(pair):
             same_size = following and following.size == pair.size
             yield Moment(name, pair, following if same_size else None, _middle(rig, pair.size, window))
-
-
-def _length(footage: Footage) -> int:
-    """How many pairs there are. A video or a bag is counted by passing over its first `LONGEST`."""
-    if footage.count is not None:
-        return footage.count
-    passed = count()
-    next(footage.recorded(lambda _: next(passed) == LONGEST), None)
-    return next(passed)
 
 
 def _middle(rig: Rig, raw: Size, window: Size) -> Plan:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+import cv2
 import numpy as np
 import onnx
 import torch
@@ -14,13 +15,14 @@ from numpy.typing import NDArray
 from skimage.data import astronaut
 
 from diffssr.core.errors import CheckError, DiffssrError
-from diffssr.core.pair import Size, StereoPair, to_float, to_pixels
-from diffssr.data.samples import crops
+from diffssr.core.pair import Size, StereoPair, fill, to_float, to_pixels
+from diffssr.data.samples import crops, drawn_pair
 from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.parity import FP16_PSNR
 from diffssr.export.passes import half
 from diffssr.export.trace import Contract
 from diffssr.formats.graph import INPUT, IR_VERSION, OPSET, GraphSpec
+from diffssr.formats.reference import Reference
 from diffssr.graphs import cost
 from diffssr.graphs.lowering import lowered
 from diffssr.graphs.ranges import run_with_peaks
@@ -29,7 +31,6 @@ from diffssr.graphs.structure import Structure
 from diffssr.model.network import Network
 
 PROBE_PIXELS, MAX_PROBES, PROBE_DISPARITY = 10_000, 6, 6
-MAX_SCENES = 20
 FLOAT_ERROR = 1e-3  # a quarter of a level; a uint8 output may be off by one
 # About a minute on two cores. Rounding every tensor takes three times as long, and `verify` does it at any size.
 MOST_FLOP, MOST_ROUNDED_FLOP = 3e12, 1e12
@@ -51,11 +52,20 @@ def probe_tensors(spec: GraphSpec) -> list[NDArray[Any]]:
     return [view if spec.io == "uint8" else to_float(view) for view in views]
 
 
-def _scene_tensors(scenes: Iterable[StereoPair], spec: GraphSpec, flop: float) -> list[NDArray[Any]]:
-    """One crop of each scene, for as many scenes as a CPU runs in about a minute."""
-    count = min(max(int(MOST_FLOP / max(flop, 1)), 1), MAX_SCENES)
-    views = (next(crops(scene, spec.size)).stacked() for scene in islice(scenes, count))
-    return [view if spec.io == "uint8" else to_float(view) for view in views]
+def _harsh_tensors(scenes: Iterable[StereoPair], spec: GraphSpec, flop: float) -> list[NDArray[Any]]:
+    """The picture that checks an engine, and the harshest crop of as many scenes as a CPU runs in about a minute."""
+    harsh = [_around_strongest_edge(scene, spec.size) for scene in scenes]
+    affordable = max(int(MOST_FLOP / max(flop, 1)), 1)
+    pairs = [Reference(drawn_pair(), {}).probe(spec), *harsh[:: max(math.ceil(len(harsh) / affordable), 1)]]
+    return [pair.stacked() if spec.io == "uint8" else to_float(pair.stacked()) for pair in pairs]
+
+
+def _around_strongest_edge(scene: StereoPair, size: Size) -> StereoPair:
+    edges = np.abs(cv2.Laplacian(scene.greyed().views[0], cv2.CV_16S))
+    y, x = np.unravel_index(edges.argmax(), edges.shape)
+    spare = np.maximum(np.subtract(scene.size, size), 0)
+    left, top = np.clip((x - size.width // 2, y - size.height // 2), 0, spare).tolist()
+    return fill(scene.crop(left, top, *size), size)
 
 
 def affordable_size(graph: onnx.ModelProto, network: Network, size: Size) -> Size:
@@ -94,9 +104,9 @@ def compare(
     if spec.precision == "fp32":
         return {}
     structure = Structure(graph)
-    if own := _scene_tensors(scenes, spec, cost.flop(structure)):
-        _, reached = run_with_peaks(graph, [{INPUT: tensor, **others} for tensor in own])
-        peaks = {name: float(np.maximum(peak, reached[name])) for name, peak in peaks.items()}
+    harsh = _harsh_tensors(scenes, spec, cost.flop(structure))
+    _, reached = run_with_peaks(graph, [{INPUT: tensor, **others} for tensor in harsh])
+    peaks = {name: float(np.maximum(peak, reached[name])) for name, peak in peaks.items()}
     wide = half.unsafe(graph, peaks if full is None else half.grown(peaks, structure, Structure(full)))
 
     def enough(more: half.Reasons) -> bool:

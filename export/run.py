@@ -32,7 +32,7 @@ from diffssr.model.weights import open_weights
 
 log = logging.getLogger(__name__)
 
-EXPORTER_VERSION = 3  # in the key of every cached export: raise it whenever the same weights give another graph
+EXPORTER_VERSION = 4  # in the key of every cached export: raise it whenever the same weights give another graph
 FOLD_LIMIT = "64KB"  # folding anything larger would store each layer's mask at the image's size
 FREE_SIZE = Size(1555, 21)  # at which a free graph is traced and compared: padded, and in several blocks
 
@@ -86,7 +86,7 @@ def exported(
     noise_input: bool = False,
     scenes: Iterable[StereoPair] = (),
 ) -> tuple[onnx.ModelProto, GraphSpec]:
-    """Whatever would overflow FP16 on `scenes`, or on a photograph, stays in FP32."""
+    """Whatever would overflow FP16 on `scenes`, a photograph or the test picture stays in FP32."""
     if precision not in ("fp16", "fp32") or io not in ("uint8", "float"):
         raise DiffssrError("Export takes precision fp16 or fp32, and io uint8 or float. `calibrate` makes INT8.")
     network = weights.network

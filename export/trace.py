@@ -50,7 +50,7 @@ def traced(contract: nn.Module, spec: GraphSpec, *, free_size: bool = False) -> 
         for name, shape in shapes.items()
     )
     with _quiet(), _module_named(contract, spec.size), torch.no_grad():
-        with Traceable():
+        with Traceable(contract):
             sides = _free_sides(spec) if free_size else None
             program = torch.export.export(contract, example, dynamic_shapes=sides, strict=False)
         result = torch.onnx.export(

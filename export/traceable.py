@@ -13,19 +13,28 @@ GET_DATA, SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[at
 
 
 class Traceable(torch.overrides.TorchFunctionMode):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self._network = network
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if args and isinstance(args[0], nn.Parameter):
+        if (func in (GET_DATA, SET_DATA) or _is_in_place(func)) and args and self._is_weight(args[0], func):
             # Networks such as SPAN fold their branches into one weight at each call. The trial call has done that.
-            if func in (GET_DATA, SET_DATA) or _is_in_place(func):
-                return args[0]
-        elif func is Tensor.__setitem__ and _is_number_through_mask(*args[1:]):
+            return args[0]
+        if func is Tensor.__setitem__ and _is_number_through_mask(*args[1:]):
             # This would trace to NonZero, whose size depends on the picture.
             x, mask, value = args
             return x.masked_fill_(mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim)), value)
-        elif func is F.adaptive_max_pool2d:
+        if func is F.adaptive_max_pool2d:
             return _adaptive_max_pool(*args, **kwargs)
         return func(*args, **kwargs)
+
+    def _is_weight(self, tensor: Any, func: Any) -> bool:
+        """A parameter or a slice of one. The exporter follows what is written into a buffer, but for its `data`."""
+        if isinstance(tensor, nn.Parameter) or isinstance(getattr(tensor, "_base", None), nn.Parameter):
+            return True
+        return func == SET_DATA and any(tensor is buffer for buffer in self._network.buffers())
 
 
 def _is_in_place(func: Any) -> bool:

@@ -159,8 +159,9 @@ class NetworkOptions:
         CallLayout | None,
         option(
             "NAME",
-            "How it takes the views: pair (left, right), channels (1x6xHxW), batch (2x3xHxW), single (1x3xHxW) or luma "
-            "(1x1xHxW). Trial calls find this and the options below, unless they are given.",
+            "How it takes the views: pair (left, right), channels (1x6xHxW), batch (2x3xHxW), single (1x3xHxW), luma "
+            "(1x1xHxW), luma-pair or luma-channels (1x2xHxW). Trial calls find this and the options below, unless they "
+            "are given.",
             NETWORK,
         ),
     ] = None

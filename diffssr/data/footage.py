@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import count, islice
 from pathlib import Path
 
 from diffssr.core.files import PathLike
@@ -18,6 +20,7 @@ from diffssr.ros.parts import is_bag
 log = logging.getLogger(__name__)
 
 VIDEO_STRIDE = 5  # neighbouring frames add little
+LONGEST = 360  # of the pairs that are taken from a video or a bag: its first minute at 30 fps
 
 
 class Footage:
@@ -65,6 +68,20 @@ class Footage:
                 )
                 return
             yield timed.take.name, timed.pair
+
+    @cached_property
+    def length(self) -> int:
+        """How many pairs there are. A video or a bag is counted by passing over its first `LONGEST`."""
+        if self.count is not None:
+            return self.count
+        passed = count()
+        next(self.recorded(lambda _: next(passed) == LONGEST), None)
+        return next(passed)
+
+    def spread(self, most: int) -> Iterator[StereoPair]:
+        """Raw pairs, taken evenly from its `length`."""
+        wanted = {i * self.length // most for i in range(most)}
+        return (pair for _, pair in islice(self.recorded(wanted.__contains__), len(wanted)))
 
     def __iter__(self) -> Iterator[tuple[str, StereoPair]]:
         return ((name, self.rig.rectify(pair)) for name, pair in self.recorded())

@@ -66,7 +66,11 @@ def _rows(evidence: Evidence) -> Concern | None:
 
 
 def _score(evidence: Evidence) -> Concern | None:
-    if (gain := evidence.gain) >= LEAST_GAIN:
+    if evidence.only_interpolates:
+        cause = "The network adds nothing to a plain bicubic enlargement of its input."
+        return Concern("it only interpolates", cause, "Check that its trained weights are loaded.")
+    # At x1 nothing was shrunk, so bicubic is the original itself.
+    if (gain := evidence.gain) >= LEAST_GAIN or evidence.bundle.spec.scale == 1:
         return None
     summary = f"it scores {-gain:.2f} dB below bicubic" if gain <= -LEAST_GAIN else "it scores no better than bicubic"
     data = evidence.data.name if evidence.data else "the sample pair"

@@ -6,17 +6,22 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
+import cv2
 import numpy as np
 
 from diffssr.calibration.selection import Selection
-from diffssr.core.pair import Pixels
+from diffssr.core.pair import Pixels, to_pixels
+from diffssr.data.samples import rectified
 from diffssr.deploy.cost import Cost
 from diffssr.evaluation.metrics import psnr
 from diffssr.evaluation.native import Comparison
 from diffssr.evaluation.parity import Case, Parity
 from diffssr.formats.bundle import Bundle
 from diffssr.rig.alignment import Alignment
+
+SAME_PICTURE = 52  # dB. Rounding alone leaves two bicubic pictures about 57 apart
 
 
 @dataclass(frozen=True)
@@ -62,3 +67,17 @@ class Evidence:
         fp16 = self.check("fp16.onnx")
         assert fp16 and fp16.score is not None
         return fp16.score - fmean(self.bicubic.values())
+
+    @cached_property
+    def only_interpolates(self) -> bool:
+        """Whether the network gives PyTorch's own bicubic, which is a little sharper than the benchmarks'."""
+        scale = self.bundle.spec.scale
+
+        def enlarged(view: Pixels) -> Any:
+            return cv2.resize(view, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+
+        def is_same(case: Case) -> bool:
+            plain = rectified(case.lr.map(enlarged), case.inputs, cv2.INTER_CUBIC)
+            return psnr(plain.stacked(), to_pixels(case.expected)) > SAME_PICTURE
+
+        return all(is_same(case) for cases in self.cases for case in cases)

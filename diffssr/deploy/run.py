@@ -16,7 +16,7 @@ from diffssr.calibration.selection import Selection
 from diffssr.comparison import WINDOW, compare_runners
 from diffssr.core.errors import CheckError, DiffssrError, redacted
 from diffssr.core.files import PathLike, atomic_folder
-from diffssr.core.pair import Size, StereoPair
+from diffssr.core.pair import Size
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
 from diffssr.data.samples import checked_scenes
@@ -30,7 +30,6 @@ from diffssr.engines import builder, cache, library
 from diffssr.evaluation.native import Comparison
 from diffssr.evaluation.parity import Parity
 from diffssr.evaluation.reference import make_reference
-from diffssr.export.checks import MAX_SCENES
 from diffssr.export.run import exported
 from diffssr.formats import bundle as bundles
 from diffssr.formats.artifacts import Model
@@ -55,6 +54,8 @@ if TYPE_CHECKING:
     from diffssr.model.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
+
+RANGE_SCENES = 40  # frames on which to look for an FP16 overflow
 
 
 @dataclass(frozen=True)
@@ -183,7 +184,8 @@ def _write_graphs(folder: Path, weights: Checkpoint, camera: _Camera, contents: 
     size, denoise = camera.graph_size, contents.denoise
     log.info("Exporting %s at %s.", weights.origin.model, size)
     inputs: dict[str, Any] = {"grids": camera.rig.has_cameras, "denoise": denoise, "noise_input": denoise is None}
-    fp16 = exported(weights, size, **inputs, scenes=_spread(camera.footage))
+    scenes = camera.footage.spread(RANGE_SCENES) if camera.footage else ()
+    fp16 = exported(weights, size, **inputs, scenes=scenes)
     made, selection = {"fp16": fp16}, None
     if weights.network.light if contents.unfused is None else contents.unfused:
         made["unfused"] = finished(*fp16, fused=False)
@@ -198,13 +200,6 @@ def _write_graphs(folder: Path, weights: Checkpoint, camera: _Camera, contents: 
     if contents.target:
         builder.build(folder / "fp16.onnx", folder / "fp16.engine", contents.target, reference=lambda: reference)
     return selection
-
-
-def _spread(footage: Footage | None) -> Iterator[StereoPair]:
-    """Frames on which to look for an FP16 overflow, from all over the footage if its length is known."""
-    if footage:
-        step = max((footage.count or 0) // MAX_SCENES, 1)
-        yield from (pair for _, pair in footage.recorded(lambda i: i % step == 0))
 
 
 def _examine(folder: Path, name: str, weights: Checkpoint, camera: _Camera) -> Evidence:

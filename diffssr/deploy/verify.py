@@ -13,7 +13,7 @@ from diffssr.core.files import PathLike
 from diffssr.core.pair import to_float
 from diffssr.data.capture import Capture
 from diffssr.data.footage import Footage
-from diffssr.data.samples import Sample, checked_scenes, samples
+from diffssr.data.samples import Sample, checked_scenes, is_flat, samples
 from diffssr.evaluation.parity import Case, Parity
 from diffssr.formats import shipped
 from diffssr.formats.artifacts import Model
@@ -136,10 +136,15 @@ def pytorch_cases(weights: Checkpoint, spec: GraphSpec, footage: Footage | None)
         pytorch.bind(sample.inputs)
         return Case(sample.lr, sample.hr, sample.inputs, pytorch.infer(to_float(sample.lr.stacked())), scene)
 
-    return [
-        [answered(sample, name) for sample in samples(pair, spec, rig, unshrunk=rig.has_cameras)]
-        for name, pair in checked_scenes(footage).items()
-    ]
+    scenes = checked_scenes(footage).items()
+    sampled = {name: list(samples(pair, spec, rig, unshrunk=rig.has_cameras)) for name, pair in scenes}
+    # A blank frame with a caption in one corner is not flat, but its crops are.
+    detailed = {name: crops for name, crops in sampled.items() if _has_detail(crops)}
+    return [[answered(sample, name) for sample in crops] for name, crops in (detailed or sampled).items()]
+
+
+def _has_detail(crops: list[Sample]) -> bool:
+    return any(sample.hr and not is_flat(sample.hr) for sample in crops)
 
 
 def _weights(spec: GraphSpec, against: Model | None, strip: int | None) -> Checkpoint | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
@@ -25,11 +26,13 @@ from diffssr.data.degradation import Degradation
 from diffssr.data.folders import find_pairs
 from diffssr.data.footage import Footage
 from diffssr.data.resize import shrink
-from diffssr.data.samples import trimmed
+from diffssr.data.samples import all_flat, is_flat, trimmed
 from diffssr.evaluation import stereo
 from diffssr.evaluation.metrics import SSIM_WINDOW, pair_psnr, psnr, ssim
 from diffssr.rig.grids import shrunk
 from diffssr.rig.rig import Rig
+
+log = logging.getLogger(__name__)
 
 LEFT_BORDER = 64  # columns of the left view that the right one cannot see
 
@@ -69,7 +72,7 @@ def evaluate(
     topics: tuple[str, str] | None = None,
     capture: Capture | None = None,
 ) -> Scores:
-    """Score a runner per image, and then averaged.
+    """Score a runner per image, and then averaged. Blank frames are left out.
 
     Args:
         runner: If it was opened with a rig, the pairs are that rig's raw ones. It gets them shrunk, and the ground
@@ -87,7 +90,8 @@ def evaluate(
     found = _raw_scenes if rigged is runner and footage.rig.has_cameras else _plain_scenes
     with ExitStack() as restoring:
         restoring.callback(setattr, rigged, "rig", own)
-        for name, lr, hr, views in progress(found(footage, scale), "scoring", "pair", footage.count):
+        every = progress(found(footage, scale), "scoring", "pair", footage.count)
+        for name, lr, hr, views in _detailed(every, footage):
             inputs = {"": (lr, views.truth(hr))}
             if (size := inputs[""][1].size).width < LEFT_BORDER + SSIM_WINDOW or size.height < SSIM_WINDOW:
                 raise DiffssrError(f"{name} is {size}, and the protocol cuts {LEFT_BORDER} columns off. Remove it.")
@@ -121,12 +125,29 @@ class _Rigs(NamedTuple):
         return self.hr.rectify(hr, interpolation=cv2.INTER_LANCZOS4)
 
 
-def _plain_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair, _Rigs]]:
+_Scene = tuple[str, StereoPair, StereoPair, _Rigs]  # its name, lr, hr and rigs
+
+
+def _detailed(found: Iterable[_Scene], footage: Footage) -> Iterator[_Scene]:
+    """Bicubic gets a flat frame exactly right, so one of them would outweigh all other scores."""
+    is_all_flat = True
+    for scene in found:
+        name, _, hr, _ = scene
+        if is_flat(hr):
+            log.warning("%s has a blank view, and is not scored.", name)
+        else:
+            is_all_flat = False
+            yield scene
+    if is_all_flat:
+        raise all_flat(footage)
+
+
+def _plain_scenes(footage: Footage, scale: int) -> Iterator[_Scene]:
     none = _Rigs(*[Rig()] * 3)
     return ((*scene, none) for scene in scenes(footage, scale))
 
 
-def _raw_scenes(footage: Footage, scale: int) -> Iterator[tuple[str, StereoPair, StereoPair, _Rigs]]:
+def _raw_scenes(footage: Footage, scale: int) -> Iterator[_Scene]:
     rig = footage.rig
 
     @cache

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 # In the order in which they are tried: a network that can use both views gets both.
-CallLayout = Literal["pair", "channels", "batch", "single", "luma"]
+CallLayout = Literal["pair", "channels", "batch", "single", "luma", "luma-pair", "luma-channels"]
 MAX_MULTIPLE = 512
 
 
@@ -31,7 +31,8 @@ class Foreign:
         model: An `nn.Module`, which is copied and never changed; `FILE.py:NAME`, where NAME is a function that
             returns one with its weights loaded; or an `.onnx` file that diffssr did not export.
         layout: How it takes the views: `pair` is (left, right), each [1, 3, H, W]; `channels` is [1, 6, H, W];
-            `batch` is [2, 3, H, W]; `single` is [1, 3, H, W], once for each view; `luma` is [1, 1, H, W], likewise.
+            `batch` is [2, 3, H, W]; `single` is [1, 3, H, W], once for each view; `luma`, `luma-pair` and
+            `luma-channels` are `single`, `pair` and `channels` with one channel a view.
         scale: Give it if the network leaves its own padding on the output.
         multiple: Height and width are padded to a multiple of this, and the output is cropped.
         range: The value of white in its input and output: 1 or 255.
@@ -46,7 +47,7 @@ class Foreign:
 
     def __post_init__(self) -> None:
         for flag, value, allowed, wording in (
-            ("layout", self.layout, (None, *get_args(CallLayout)), "pair, channels, batch, single or luma"),
+            ("layout", self.layout, (None, *get_args(CallLayout)), f"one of {', '.join(get_args(CallLayout))}"),
             ("scale", self.scale, (None, *range(1, MAX_SCALE + 1)), f"a whole number from 1 to {MAX_SCALE}"),
             (
                 "multiple",

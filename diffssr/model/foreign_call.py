@@ -14,6 +14,8 @@ from diffssr.formats.artifacts import CallLayout
 from diffssr.graphs.adapting import LUMA
 from diffssr.model.network import Config
 
+LUMA_LAYOUTS: dict[CallLayout, CallLayout] = {"luma": "single", "luma-pair": "pair", "luma-channels": "channels"}
+
 
 @dataclass(frozen=True)
 class Convention(Config):
@@ -31,23 +33,25 @@ class WrongOutput(ValueError):
 def upscaled(net: Callable[..., Any], image: Tensor, layout: CallLayout, white: int) -> Tensor:
     """RGB [2, 3, H, W] in [0, 1] to the same, larger. `white` is the network's own value for 1."""
     x = image if white == 1 else image * white
-    if layout == "luma":
-        output = _through_luma(net, x)
-    elif layout == "single":
-        output = _views([net(x[:1]), net(x[1:])], 3)
-    elif layout == "pair":
-        output = _views(net(x[:1], x[1:]), 3)
-    else:
-        output = _views(net(x if layout == "batch" else x.reshape(1, 6, *x.shape[2:])), 3)
+    output = _through_luma(net, x, LUMA_LAYOUTS[layout]) if layout in LUMA_LAYOUTS else _called(net, x, layout)
     output = output.to(image.dtype)
     return output if white == 1 else output / white
 
 
-def _through_luma(net: Callable[..., Any], x: Tensor) -> Tensor:
+def _called(net: Callable[..., Any], x: Tensor, layout: CallLayout) -> Tensor:
+    channels = x.shape[1]
+    if layout == "single":
+        return _views([net(x[:1]), net(x[1:])], channels)
+    if layout == "pair":
+        return _views(net(x[:1], x[1:]), channels)
+    return _views(net(x if layout == "batch" else x.reshape(1, 2 * channels, *x.shape[2:])), channels)
+
+
+def _through_luma(net: Callable[..., Any], x: Tensor, layout: CallLayout) -> Tensor:
     """The network upscales the luma. The colour, which has little detail, is upscaled bicubically."""
     luma = (x * x.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
     colour = x - luma
-    sharp = _views([net(luma[:1]), net(luma[1:])], 1)
+    sharp = _called(net, luma, layout)
     height, width = x.shape[2:]
     scale = min(sharp.shape[2] // height, sharp.shape[3] // width)
     if scale == 0:

@@ -31,6 +31,7 @@ TRIAL_SIZES = (Size(64, 32), Size(192, 192), Size(280, 280), Size(256, 256))
 LEAST_LIKENESS = 20  # dB between a picture and the output shrunk back. A trained network gives about 40
 LEAST_GAIN = 0.1  # dB
 SAME_PICTURE = 50  # dB
+LEAST_CHANGE = 10  # dB by which one range must change the picture more than the other
 DETAIL = (160, 290)  # the corner of a part of the photograph that has edges, lettering and cloth
 DISPARITY = 8
 CALLS = {
@@ -39,6 +40,8 @@ CALLS = {
     "batch": "[2, 3, H, W]",
     "single": "[1, 3, H, W]",
     "luma": "[1, 1, H, W]",
+    "luma-pair": "(left, right) of one channel",
+    "luma-channels": "[1, 2, H, W]",
 }
 
 
@@ -174,6 +177,8 @@ def _range(net: nn.Module, found: Convention, size: Size) -> int:
     # Given 255 by mistake, a network may add nothing to its own interpolation, which outscores a perceptual result.
     idle = _psnr(wide, bicubic) > SAME_PICTURE
     better = _psnr(wide, truth) > max(_psnr(narrow, truth), _psnr(bilinear, truth)) + LEAST_GAIN
+    # Given 1 by mistake, it may do the same.
+    better |= _psnr(narrow, bicubic) > SAME_PICTURE and _psnr(narrow, bicubic) > _psnr(wide, bicubic) + LEAST_CHANGE
     if looks_like(wide, picture) and ((better and not idle) or not looks_like(narrow, picture)):
         log.info("The network does better with white as 255 than as 1, so it gets 255. To set it, give --net-range.")
         return 255

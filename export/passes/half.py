@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from diffssr.export.passes.editing import constant
+from diffssr.export.passes.exponentials import unbounded
 from diffssr.graphs.lowering import MOVES
 from diffssr.graphs.structure import Structure
 
@@ -25,10 +26,6 @@ HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
 SUMS = {"Add", "Sub"}
 SCALINGS = {"Mul", "Div", "Pow", "Sqrt", "Reciprocal"}
 REDUCTIONS = {"ReduceMean", "ReduceSum"}
-# A picture a little brighter than any probe makes these overflow, so no measured range is trusted.
-UNBOUNDED = {"Exp", "Sinh", "Cosh"}
-SATURATING = {"Log", "Reciprocal", "Tanh", "Sigmoid", "Softmax", "Softplus"}
-REACH = 12  # nodes from an exponential to the division that brings it back, in a pooling or a softmax
 RUNNING_SUM = "is a running sum"
 # Inputs that are float32 whatever the data's type.
 ALWAYS_FLOAT = {("Resize", 1), ("Resize", 2)}
@@ -103,7 +100,7 @@ def unsafe(model: onnx.ModelProto, peaks: Mapping[str, float]) -> Reasons:
             widen_back(node, "is a term of a sum that cancels", low=CANCELLED * size)
         elif scales:
             widen_back(node, "reaches only {:.3g}", high=SMALLEST)
-    return _exponentials(graph, body) | reasons
+    return dict.fromkeys(unbounded(graph, body), "has no bound") | reasons
 
 
 def _is_running_sum(node: ir.Node, reasons: Reasons) -> bool:
@@ -119,28 +116,6 @@ def _out_of_range(value: ir.Value, peak: float, *, scales: bool) -> str | None:
     if constant(value) is not None:
         return f"uses a constant of {peak:.3g}"
     return f"reaches only {peak:.3g}" if peak < 1 else f"reaches {peak:.3g}"
-
-
-def _exponentials(graph: ir.Graph, body: set[ir.Node]) -> Reasons:
-    """Each exponential of the picture, and every tensor between it and a node that brings it back into range."""
-    steps: dict[ir.Node, int] = {}  # since an exponential
-    pending: list[ir.Node] = []
-    for node in (node for node in graph if node in body):
-        counts = [steps.get(value.producer()) if value else None for value in node.inputs]  # type: ignore[arg-type]
-        nearest = min((count for count in counts if count is not None), default=REACH)
-        if node.op_type in UNBOUNDED:
-            steps[node] = 0
-            pending.append(node)
-        elif node.op_type in SATURATING or (node.op_type == "Div" and counts[1] is not None):
-            pending += node.predecessors()
-        elif nearest < REACH:
-            steps[node] = nearest + (node.op_type not in MOVES)
-    found = set[ir.Node]()
-    for node in pending:
-        if node in steps and node not in found:
-            found.add(node)
-            pending += node.predecessors() if node.op_type not in UNBOUNDED else ()
-    return {_name(value): "has no bound" for node in graph if node in found for value in node.outputs}
 
 
 def grown(peaks: Mapping[str, float], probe: Structure, full: Structure) -> dict[str, float]:

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from diffssr import Rectifier
-from diffssr.core.pair import Size
+from diffssr.core.pair import Size, StereoPair
+from diffssr.data.footage import Footage
 from diffssr.data.samples import samples
 from diffssr.evaluation.metrics import pair_psnr
 from diffssr.rig.grids import Patch
 from diffssr.rig.rig import Rig
-from tests.support.making import drawn_pair
+from tests.support.making import drawn_pair, save_pair
 from tests.support.toys import TOY
 from tests.support.warping import recorded, simulated_rig
 
@@ -30,3 +31,10 @@ def test_without_a_rig_the_ground_truth_is_the_scene(grids):
     scene = drawn_pair(0, 192, 128)
     (sample,) = samples(scene, replace(SPEC, grids=grids), Rectifier())
     assert bool(sample.inputs) == grids and pair_psnr(sample.hr, scene) > (35 if grids else 99)
+
+
+def test_frames_are_spread_over_the_whole_of_a_folder(tmp_path):
+    for i in range(7):
+        save_pair(tmp_path / f"{i}", StereoPair(*np.full((2, 16, 16, 3), i, np.uint8)))
+    assert [pair.left[0, 0, 0] for pair in Footage(tmp_path).spread(4)] == [0, 1, 3, 5]
+    assert len(list(Footage(tmp_path).spread(40))) == 7

@@ -74,6 +74,17 @@ def test_a_faithful_export_under_bicubic_is_written_and_the_pages_commands_run(d
     assert making.load(left).shape == (128, 224, 3) and list((jetson / "frames").rglob("*.yaml"))
 
 
+def test_a_network_that_only_interpolates_is_named_and_a_captioned_blank_is_not_scored(deploy, tmp_path):
+    (tmp_path / "blurry.py").write_text(BLURRY.replace("bilinear", "bicubic"))
+    captioned = making.noise_pair(*rigs.SIZE).stacked()
+    captioned[:, 12:] = captioned[:, :, 200:] = 0
+    making.save_pair(tmp_path / "two/0", StereoPair(*captioned))
+    for i in range(1, 6):
+        shutil.copytree(tmp_path / "data/1", tmp_path / f"two/{i}")
+    result = deploy("--data", "two", "--json")
+    assert "it only interpolates" in result.json["verdict"]["headline"] and list(result.json["bicubic"]) == ["5"]
+
+
 def test_a_rig_that_leaves_the_rows_apart_must_not_ship(deploy):
     result = deploy("--data", "slipped")
     headline = "Do not ship: its rig does not fit the data"

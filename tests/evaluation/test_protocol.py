@@ -90,3 +90,12 @@ def test_eval_takes_a_rig_file(cli, shared):
     folder = shared / "data/rigs/euroc"
     rig = [word for eye in (0, 1) for word in ("--rig", folder / f"cam{eye}/sensor.yaml")]
     assert 30 < cli("eval", folder, "-m", "bicubic-x2", *rig, "--json").json["psnr"] < 45
+
+
+def test_a_blank_frame_is_not_scored(cli, tmp_path):
+    pair = making.drawn_pair(0, 96, 32)
+    making.save_pair(tmp_path / "set/blank", pair.map(lambda view: view * 0))
+    making.save_pair(tmp_path / "set/scene", pair)
+    result = cli("eval", tmp_path / "set", "--model", "bicubic-x2", "--json")
+    assert list(result.json["scenes"]) == ["scene"] and "blank has a blank view" in result.err
+    cli("eval", tmp_path / "set/blank", "--model", "bicubic-x2").refused("Every pair")

@@ -61,16 +61,24 @@ def test_a_step_that_fp16_would_spoil_stays_in_fp32(function, reason, tmp_path):
     assert structure.types[convolutions[-1].output[0]] == onnx.TensorProto.FLOAT16
 
 
-def soft_pool(x):
-    weights = x.exp()
-    return F.interpolate(F.avg_pool2d(weights * x, 2) / F.avg_pool2d(weights, 2), scale_factor=2)
+@pytest.mark.parametrize(
+    ("exponential", "divided"),
+    [
+        (torch.exp, torch.div),
+        (torch.exp2, lambda a, b: a * (1 / b)),
+        (lambda x: torch.e**x, lambda a, b: a * b.pow(-1)),
+    ],
+    ids=["exp", "exp2 and a reciprocal", "two powers"],
+)
+def test_an_exponential_stays_in_fp32_though_no_probe_overflows_it(tmp_path, exponential, divided):
+    def soft_pool(x):
+        weights = exponential(x)
+        return F.interpolate(divided(F.avg_pool2d(weights * x, 2), F.avg_pool2d(weights, 2)), scale_factor=2)
 
-
-def test_an_exponential_stays_in_fp32_though_no_probe_overflows_it(tmp_path):
     export_onnx(Around(soft_pool), "32x16", tmp_path / "pool.onnx")
     structure = Structure(read_graph(tmp_path / "pool.onnx")[0])
     types = [(node.op_type, structure.types[node.output[0]]) for node in structure.nodes]
-    assert {dtype for kind, dtype in types if kind in ("Exp", "AveragePool", "Div")} == {onnx.TensorProto.FLOAT}
+    assert {dtype for kind, dtype in types if kind in ("Exp", "Pow", "AveragePool", "Div")} == {onnx.TensorProto.FLOAT}
     assert {dtype for kind, dtype in types if kind == "Conv"} == {onnx.TensorProto.FLOAT16}
 
 
@@ -84,6 +92,9 @@ def test_the_users_footage_adds_its_ranges():
     weights = foreign.load(Foreign(network))
     assert not exported(weights, green.size)[1].fp32
     assert "reaches 5e+05" in "".join(exported(weights, green.size, scenes=[green])[1].fp32)
+    with_a_green_corner = np.zeros((2, 99, 99, 3), np.uint8)
+    with_a_green_corner[:, -3:, -3:, 1] = 255
+    assert exported(weights, green.size, scenes=[StereoPair(*with_a_green_corner)])[1].fp32
 
 
 def test_without_that_a_running_sum_is_spoilt(tmp_path):

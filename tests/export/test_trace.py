@@ -62,6 +62,7 @@ class Folding(nn.Module):
         super().__init__()
         self.store = store
         self.wide, self.point, self.folded = (nn.Conv2d(48, 48, side, padding=side // 2) for side in (3, 1, 3))
+        self.folded.register_buffer("kept", torch.zeros_like(self.folded.weight))
 
     def forward(self, x):
         self.sum = self.wide.weight.data.clone() + F.pad(self.point.weight.data, (1, 1, 1, 1))
@@ -78,11 +79,23 @@ def by_copy(conv, weight, x):
     return conv(x)
 
 
+def by_slices(conv, weight, x):
+    conv.weight.data = weight - 1
+    conv.weight.data[:24] += 1
+    conv.weight.data[24:].add_(1)
+    return conv(x)
+
+
+def by_buffer(conv, weight, x):
+    conv.kept.data = weight
+    return F.conv2d(x, conv.kept, conv.bias, padding=1)
+
+
 def by_call(conv, weight, x):
     return F.conv2d(x, weight, conv.bias, padding=1)
 
 
-@pytest.mark.parametrize("store", [by_data, by_copy, by_call])
+@pytest.mark.parametrize("store", [by_data, by_copy, by_slices, by_buffer, by_call])
 def test_branches_that_fold_at_each_call_become_one_convolution(store, tmp_path):
     export_onnx(Single(body=Folding(store), channels=48), "16x8", tmp_path / "net.onnx")
     graph = onnx.load(tmp_path / "net.onnx").graph

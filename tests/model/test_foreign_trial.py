@@ -45,8 +45,10 @@ def textured(x):
         (lambda x: doubled(x).round(), 255),
         (lambda x: doubled(x).clamp(0, 1), 1),
         (textured, 1),
+        (lambda x: doubled(x, "bicubic") + 5 * F.softshrink(doubled(x, "bicubic") - doubled(x), 1.0), 255),
+        (lambda x: x - F.hardshrink(x - F.avg_pool2d(x, 3, 1, 1, count_include_pad=False), 2.0), 255),
     ],
-    ids=["255", "1", "either", "rounds", "clamps", "perceptual"],
+    ids=["255", "1", "either", "rounds", "clamps", "perceptual", "perceptual at 255", "x1 at 255"],
 )
 def test_the_range_is_found(function, white):
     assert opened(Step(function)).network.config.range == white
@@ -75,6 +77,24 @@ def test_a_luma_network_gives_the_luma_and_the_colour_is_bicubic():
     torch.testing.assert_close(network(luma.expand(-1, 3, -1, -1)), doubled(luma, "nearest").expand(-1, 3, -1, -1))
 
 
+class GreyStereo(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.swap = nn.Conv2d(2, 2, 1, bias=False)
+        self.swap.weight.data = torch.eye(2).flip(0)[..., None, None]
+
+    def forward(self, left, right):
+        return doubled(self.swap(torch.cat([right, left], 1)), "nearest").chunk(2, 1)
+
+
+def test_a_stereo_network_may_be_luma_only_too():
+    grey, joined = IMAGE[:, :1].expand(-1, 3, -1, -1), nn.Sequential(*[GreyStereo().swap] * 2, nn.Upsample(None, 2))
+    for network, layout in ((GreyStereo(), "luma-pair"), (joined, "luma-channels")):
+        found = opened(network).network
+        assert found.config.layout == layout
+        torch.testing.assert_close(found(grey), doubled(grey, "nearest"))
+
+
 @pytest.mark.parametrize(
     ("network", "words"),
     [
@@ -95,7 +115,9 @@ def test_the_manuals_loader_opens_a_research_repository(tmp_path, monkeypatch):
     (tmp_path / "their_arch.py").write_text(
         "from basicsr.utils.registry import ARCH_REGISTRY\n"
         "from tests.support.networks import Single\n"
-        "@ARCH_REGISTRY.register()\n"
+        "from basicsr.archs.arch_util import to_2tuple, trunc_normal_\n"
+        "assert to_2tuple(8) == (8, 8)\n"
+        "@ARCH_REGISTRY.register(suffix='basicsr')\n"
         "class TheirNet(Single):\n"
         "    def __init__(self, upscale):\n"
         "        super().__init__(upscale)\n"
