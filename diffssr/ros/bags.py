@@ -164,7 +164,9 @@ class StereoBag:
         for record in self.recording.records(set(missing)):
             missing[record.topic.name] -= 1
             yield record
-        if lost := ", ".join(f"{count} on {name}" for name, count in sorted((+missing).items())):
+        if missing and self.recording.holes and not self.recording.indexed:
+            log.warning("%s has also lost whatever its other topics held at those times.", self.path)
+        elif lost := ", ".join(f"{count} on {name}" for name, count in sorted((+missing).items())):
             log.warning("%s has also lost messages of its other topics: %s.", self.path, lost)
 
 

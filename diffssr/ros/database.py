@@ -5,24 +5,23 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
-from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from diffssr.ros.database_pages import MessagePages
 from diffssr.ros.storage import BagFile, Record, Topic, is_latched
 
 LISTING = "SELECT id, topic_id, timestamp, length(data) FROM messages"
 ROW = np.dtype([("id", "i8"), ("topic", "i4"), ("time", "i8"), ("size", "u4")])
 LOST = -1  # in place of the topic of a row that cannot be read
-PATIENCE = 1000  # unreadable rows in a row, after which a cut-off file counts as ended
 
 
 class SqliteFile(BagFile):
     def __init__(self, path: Path, name: Path) -> None:
         super().__init__(path, name)
         self._topics: dict[int, Topic] = {}
+        self._pages: MessagePages | None = None  # once SQLite has failed
         rows = np.empty(0, ROW)
         with suppress(sqlite3.DatabaseError), self._connect() as database:
             self._topics = _topics(database)
@@ -44,18 +43,19 @@ class SqliteFile(BagFile):
 
     def _salvaged(self, database: sqlite3.Connection) -> Iterator[tuple[int, ...]]:
         """Every row that can be read, and one `LOST` row for each stretch that cannot."""
-        (last,) = _one(database, "SELECT max(id) FROM messages") or (0,)
-        self.cut, time, missed = not last, 0, 0
-        for key in count(1):
-            if key > last if last else missed > PATIENCE:
-                return
-            if row := _one(database, f"{LISTING} WHERE id = {key}"):
-                if missed:
-                    yield key, LOST, time, 0
-                time, missed = row[2], 0
-                yield row
-            else:
-                missed += 1
+        self._pages = MessagePages(self.path)
+        self.cut, last, time = self._pages.is_cut, 0, 0
+        for key, cell in self._pages.cells.items():
+            if key > last + 1:
+                yield key - 1, LOST, time, 0
+            if cell.topic in self._topics:
+                yield key, cell.topic, cell.time, cell.size
+                last, time = key, cell.time
+        try:
+            yield from database.execute(f"{LISTING} WHERE id > {last} AND data NOT NULL").fetchall()  # of a -wal file
+        except sqlite3.DatabaseError:
+            if not self.cut:
+                yield last + 1, LOST, time, 0
 
     def records(self, names: Collection[str]) -> Iterator[Record]:
         # SQLite has no checksums. A message beside a lost one can be partly zeroed, and still be read.
@@ -74,20 +74,21 @@ class SqliteFile(BagFile):
             for place in np.flatnonzero(np.isin(self._rows["topic"], keys)):
                 key, topic, time, size = self._rows[place].item()
                 self.check_size(size)
-                if topic != LOST and (row := _one(database, f"SELECT data FROM messages WHERE id = {key}")):
-                    yield Record(self._topics[topic], time, row[0])
+                if topic != LOST and (data := self._data(database, key)) is not None:
+                    yield Record(self._topics[topic], time, data)
                     continue
                 if topic == LOST or not self.cut:
                     self.holes.add(time)
                 yield None
 
-
-def _one(database: sqlite3.Connection, query: str) -> Any:
-    """The row, or None where it is damaged."""
-    with suppress(sqlite3.DatabaseError):
-        row = database.execute(query).fetchone()
-        return row if row and None not in row else None
-    return None
+    def _data(self, database: sqlite3.Connection, key: int) -> bytes | None:
+        """None where it is damaged."""
+        if self._pages and key in self._pages.cells:
+            return self._pages.data(key)
+        with suppress(sqlite3.DatabaseError):
+            row = database.execute("SELECT data FROM messages WHERE id = ?", (key,)).fetchone()
+            return row[0] if row else None
+        return None
 
 
 def _zeroed(data: bytes) -> bool:

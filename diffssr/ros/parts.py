@@ -67,6 +67,15 @@ def _listed(metadata: Path) -> list[str]:
     return []
 
 
+def stated_counts(path: Path) -> dict[str, int]:
+    """Each topic's messages, if the recorder closed this folder and wrote them down."""
+    with suppress(OSError, yaml.YAMLError, LookupError, TypeError, ValueError):
+        about = yaml.safe_load((path / METADATA).read_bytes())["rosbag2_bagfile_information"]
+        topics = about["topics_with_message_count"]
+        return {topic["topic_metadata"]["name"]: int(topic["message_count"]) for topic in topics}
+    return {}
+
+
 def _by_number(folder: Path, stems: list[str]) -> list[str]:
     places: dict[str, tuple[str, int]] = {}
     for stem in stems:

@@ -18,7 +18,7 @@ from diffssr.core.files import PathLike, cache_folder
 from diffssr.ros import serialising, storage
 from diffssr.ros.chunked import McapFile, Ros1File
 from diffssr.ros.database import SqliteFile
-from diffssr.ros.parts import METADATA, NAME, parts_of
+from diffssr.ros.parts import METADATA, NAME, parts_of, stated_counts
 from diffssr.ros.storage import BagFile, Record, TooLargeError, Topic
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ PIECE = 1 << 17  # bytes unpacked at a time: one block of zstd
 def _scratch_folder(owner: object) -> str:
     """It goes with its owner. A killed process cannot remove its own, so the next one does."""
     parent = cache_folder("bags")  # /tmp can be memory
-    with FileLock(parent / "lock"):
+    with FileLock(parent.with_suffix(".lock")):
         for other in parent.glob("tmp*"):
             with suppress(Timeout, OSError), FileLock(other / "lock", timeout=0):
                 shutil.rmtree(other)
@@ -62,6 +62,9 @@ class BagRecording:
             raise DiffssrError(f"{path} holds no message: it is empty, damaged or not a bag. Copy it again.")
         self.indexed = all(part.indexed for part in self._parts)
         self.cut = [part.name for part in self._parts if part.cut]
+        if (self.cut or not self.indexed) and (stated := Counter(stated_counts(self.path))) >= self.counts:
+            # The recorder closed it, so a file that ends early was damaged later.
+            self.counts, self.indexed, self.cut = stated, True, []
         # The recorder writes its metadata last, and a killed one leaves no other sign in a .db3.
         if self.path.is_dir() and isinstance(self._parts[-1], SqliteFile) and not (self.path / METADATA).exists():
             self.cut = self.cut or [self.path]
@@ -110,6 +113,7 @@ class BagRecording:
         for part in self._parts:
             if not any(topic.name in names for topic in part.counts):
                 continue
+            time = 0
             for topic, time, data in part.records(names):
                 try:
                     plain = part.unpacked_message(data) if topic.encoding == "cdr" and data[:4] == ZSTD else data
@@ -120,3 +124,5 @@ class BagRecording:
                     self.note_damage(time)
                     continue
                 yield record
+            if part.cut and not self.cut:
+                self.note_damage(time)

@@ -77,6 +77,23 @@ def test_a_hole_costs_only_the_pairs_in_it_and_is_reported(tmp_path, caplog, nam
         assert float(time) == pytest.approx(min(set(range(60)) - set(found)) * STEP / 1e9, abs=0.15)
 
 
+def test_a_lost_inner_page_of_a_db3_costs_no_message(tmp_path):
+    whole = bytearray(bags.write(path := tmp_path / "a.db3", ROS.camera(PAIRS)).read_bytes())
+    with closing(sqlite3.connect(path)) as database:
+        (root,) = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'messages'").fetchone()
+    whole[(root - 1) * 4096 : root * 4096] = bytes(4096)
+    path.write_bytes(whole)
+    assert true_pairs(StereoBag(path)) == list(range(60))
+
+
+def test_a_closed_recording_that_ends_early_is_damaged_and_its_loss_is_counted(tmp_path, caplog):
+    folder = bags.write(tmp_path / "a", ROS.camera(PAIRS), storage="db3", compression="FILE")
+    (packed,) = folder.glob("*.zstd")
+    packed.write_bytes(packed.read_bytes()[: packed.stat().st_size // 2])
+    found = true_pairs(StereoBag(folder))
+    assert f"{60 - len(found)} of its 60 pairs are lost" in caplog.text and "cut off" not in caplog.text
+
+
 def test_a_flipped_bit_that_a_checksum_shows_costs_its_chunk(tmp_path, caplog):
     data = bytearray(
         mcap(path := tmp_path / "a.mcap", ROS.camera(PAIRS), chunk_size=30_000, enable_crcs=True).read_bytes()
