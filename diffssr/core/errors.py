@@ -11,6 +11,8 @@ HOST_MODULES = {"torch", "onnxsim", "safetensors", "skimage", "tensorboard"}
 _USER = re.compile(r"(?i)(?<=[a-z0-9]{2}:)([/\\]{1,3})(?![/\\]|\*\*\*@)(?:[^\s/:]*:(?:(?!:/).)*@|[^\s/]*@)")
 # The same, typed with no scheme.
 _BARE_USER = re.compile(r"(?<![\w.@%+/:-])[\w.@%+-]+:[^\s/\\]\S*@(?=[\w\[])")
+# Cameras give their secrets many names, so no value in a URL's query is shown.
+_QUERY = re.compile(r"""(?<=[a-z0-9]{2}:/)[^\s?]*\?[^\s"']*""", re.IGNORECASE)
 _PROPERTY = re.compile(
     r"""(?i)(?<![\w-])([\w-]*(?:password|passwd|passphrase|pwd|pass|pw|token|secret|auth|api[-_]?key)\s*=\s*)("[^"]*"|'[^']*'|[^\s&]+)"""
 )
@@ -35,6 +37,7 @@ def redacted(text: str) -> str:
     """Without the passwords of URLs and pipelines. Every error, and all that the command line prints, passes here."""
     text = _USER.sub(r"\1***@", text)
     text = _BARE_USER.sub("***@", text)
+    text = _QUERY.sub(lambda url: re.sub(r"=[^&]*?(?=&|[.,:;)]?$)", "=***", url[0]), text)
     return _PROPERTY.sub(r"\1***", text)
 
 

@@ -108,6 +108,7 @@ class Output:
             model=stream.model,
             qp=self.qp,
             keep_topics=self.keep_topics,
+            rig_files=stream.rig.files,
         )
 
     def _send(self, stream: Stream, sink: Sink) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -61,11 +61,13 @@ def open_sink(
     model: str | None = None,
     qp: int | None = None,
     keep_topics: bool | None = None,
+    rig_files: Sequence[Path] = (),
 ) -> AbstractContextManager[Sink]:
     """A pipeline, a bag or a video if the name has a suffix, or else a folder of images.
 
     A bad output is refused at once, and nothing is made until the result is entered.
     """
+    inputs = [*source.files, *rig_files, *([Path(model)] if model else [])]
     model = model and Path(model).name
     piped = is_pipeline_sink(output)
     is_bag = is_bag_sink("" if piped else os.fspath(output), source, keep_topics=keep_topics)
@@ -74,9 +76,9 @@ def open_sink(
     if qp is not None and not is_video:
         raise DiffssrError(NOT_A_VIDEO)
     if path is None:
-        _refuse_inputs(str(output), source)
+        _refuse_inputs(str(output), inputs)
         return _pipeline(str(output), source)
-    refuse_overwrite(path, *source.files)
+    refuse_overwrite(path, *source.files, *rig_files)
     if is_bag:
         return _bag(path, source, raw=raw, model=model, keep_topics=keep_topics)
     if is_video:
@@ -91,10 +93,10 @@ def open_sink(
     return _images(path, {MODEL_NOTE: model} if model else {})
 
 
-def _refuse_inputs(pipeline: str, source: Source) -> None:
+def _refuse_inputs(pipeline: str, inputs: list[Path]) -> None:
     # By inode, since both sides may be thousands of numbered files.
     named = {(stat.st_dev, stat.st_ino): file for file in gstreamer.files(pipeline) for stat in [file.stat()]}
-    for stat in map(os.stat, filter(os.path.exists, source.files if named else ())):
+    for stat in map(os.stat, filter(os.path.exists, inputs if named else ())):
         if file := named.get((stat.st_dev, stat.st_ino)):
             raise DiffssrError(f"The pipeline's output {file} is also an input. Choose another output.")
 

@@ -26,9 +26,10 @@ def test_the_nodes_source_parameter_holds_no_password(url):
     assert "hunter2" not in ros._shown(url) and "127.0.0.1/a" in ros._shown(url)
 
 
-@pytest.mark.parametrize("name", ["pwd", "auth", "api_key", "apiKey"])
+@pytest.mark.parametrize("name", ["pwd", "auth", "api_key", "apiKey", "loginpas", "p"])
 def test_a_secret_in_a_query_is_hidden(name):
-    assert redacted(f"http://127.0.0.1/a?{name}=hunter2&fps=5") == f"http://127.0.0.1/a?{name}=***&fps=5"
+    hidden = redacted(f"Cannot read http://127.0.0.1/a?{name}=hun.ter2&fps=5: refused.")
+    assert hidden == f"Cannot read http://127.0.0.1/a?{name}=***&fps=***: refused." == redacted(hidden)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from diffssr import DiffssrError
 from diffssr.live import feed, gstreamer
 from diffssr.live.feed import Feed
 from diffssr.live.sinks import open_sink
-from tests.support import making
+from tests.support import making, rigs
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("gst-launch-1.0"), reason="needs `sudo apt install gstreamer1.0-tools gstreamer1.0-plugins-good`"
@@ -43,6 +43,14 @@ def test_pictures_keep_their_pixels_and_their_times(tmp_path, monkeypatch, block
 def test_raw_pairs_are_not_called_untouched_once_a_pipeline_has_them(cli, drawn):
     result = cli("stream", drawn, "--raw", "--frames", 1, "-o", "jpegenc ! fakesink")
     assert result.code == 0 and result.out.startswith("1 pair handed to the pipeline, with no model")
+
+
+def test_a_pipeline_does_not_write_over_the_rig(cli, tmp_path):
+    making.save_pair(raw := tmp_path / "raw", making.drawn_pair(0, *rigs.SIZE))
+    (rig := tmp_path / "rig.yaml").write_text(rigs.kalibr())
+    pipeline = f"jpegenc ! filesink location={rig}"
+    cli("stream", raw, "--rig", rig, "-m", "bicubic-x2", "-o", pipeline).refused("also an input")
+    assert rig.read_text() == rigs.kalibr()
 
 
 def test_pictures_play_on_evenly_when_their_clock_is_set(tmp_path):
