@@ -48,8 +48,11 @@ class _Eye(Generic[Item]):
 
     def _judge(self, picture: _Picture[Item], last: _Picture[Item], wait: int) -> None:
         step = picture.ns - last.ns
-        leapt = bool(self.steps) and step - wait > max(LEAP_NS, LEAP_FRAMES * median_low(self.steps))
-        picture.epoch = last.epoch + (step < 0 or leapt or (last.stuck and step > 0))
+        usual = median_low(self.steps or [0])
+        leapt = usual > 0 and step - wait > max(LEAP_NS, LEAP_FRAMES * usual)
+        # A clock that is set back by less than a frame still advances, but by far less than the arrivals do.
+        slipped = 0 < step < usual / 2 < wait - step
+        picture.epoch = last.epoch + (step < 0 or leapt or slipped or (last.stuck and step > 0))
         if step == 0:
             picture.stuck = last.stuck = True
         if wait > 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -20,6 +21,7 @@ from diffssr.rig.rig import Rig
 log = logging.getLogger(__name__)
 
 MIN_MATCHES, MAX_ROW_ERROR = 15, 1.5
+MANY_FEATURES = 300  # two views of one scene then match in far more than the fewest places
 WINDOW = (1280, 720)  # of the centre: enough to judge by, at a cost that does not grow
 MAX_CROSSED = 0.8  # the share of matches beyond infinity, where no real point lies
 MIN_SLOPE, MIN_FOREGROUND = 2, 0.02  # in pixels of disparity from top to bottom; as a share of the picture
@@ -101,20 +103,34 @@ def _measure(raw: StereoPair, plan: Plan) -> _Matches | None:
     pair = pair.crop(x, y, *WINDOW)
     if min(pair.size) < 16:
         return None
-    sift = cv2.SIFT.create(1000)
     views = [cv2.cvtColor(view, cv2.COLOR_RGB2GRAY) for view in (pair.left, pair.right)]
-    (points, features), (other_points, other_features) = (sift.detectAndCompute(view, None) for view in views)
-    if min(len(points), len(other_points)) < MIN_MATCHES:
-        return None
-    matches = [a for a, b in cv2.BFMatcher().knnMatch(features, other_features, k=2) if a.distance < 0.7 * b.distance]
+    _, matches = _matched(views)
     if len(matches) < MIN_MATCHES:
         return None
-    left, right = np.array([(points[m.queryIdx].pt, other_points[m.trainIdx].pt) for m in matches]).transpose(1, 2, 0)
+    left, right = np.array(matches).transpose(1, 2, 0)
     row_error = float(np.median(apart := np.abs(left[1] - right[1])))
     true = apart <= max(row_error, MAX_ROW_ERROR)  # a match that is far off its row is a false one
     geometry = plan.geometry
     infinity = geometry.left.projection[0, 2] - geometry.right.projection[0, 2] if geometry else 0
     return _Matches(views, row_error, left[1, true], (left[0] - right[0])[true] - infinity)
+
+
+def _matched(views: list[Any]) -> tuple[int, list[Any]]:
+    """How many features the plainer of two grey views has, and where each match lies in both."""
+    sift = cv2.SIFT.create(1000)
+    (points, features), (other_points, other_features) = (sift.detectAndCompute(view, None) for view in views)
+    if (count := min(len(points), len(other_points))) < MIN_MATCHES:
+        return count, []
+    nearest = cv2.BFMatcher().knnMatch(features, other_features, k=2)
+    distinct = (best for best, second in nearest if best.distance < 0.7 * second.distance)
+    return count, [(points[match.queryIdx].pt, other_points[match.trainIdx].pt) for match in distinct]
+
+
+def are_unrelated(views: Sequence[Any]) -> bool:
+    """Whether two pictures are full of detail and share almost none. They may have any depth, in grey or RGB."""
+    planes = (np.atleast_3d(view)[..., view.ndim - 2] for view in views)
+    count, matches = _matched([cv2.convertScaleAbs(plane, alpha=255 / max(int(plane.max()), 1)) for plane in planes])
+    return count >= MANY_FEATURES and len(matches) < MIN_MATCHES
 
 
 def _converges(found: _Matches) -> bool:

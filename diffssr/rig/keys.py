@@ -55,13 +55,18 @@ TEXTS = {
 }
 # Lists of two numbers, which other formats give one by one.
 PAIRS = {"focal lengths": ("fx", "fy"), "principal point": ("cx", "cy")}
+EXTENT = "(res|resolution|size|dim(ension)?s?|pixels)"
+PIXELS = "((in)?(px|pix|pixels?))?"
+PICTURE = "(i|im|in|input|src|source|cam|camera|calib|raw|video|capture|view)?"
 # Any other name that may be of the pictures' size. Such an entry counts only if the image centre agrees with it.
 POSSIBLE_SIZES = {
-    "possible width": ".*(width|cols|columns|(res|resolution|size|dim)[xw])|w|nx|xres(olution)?",
-    "possible height": ".*(height|rows|(res|resolution|size|dim)[yh])|h|ny|yres(olution)?",
-    "possible size": ".*(size|res|resolution|shape|dim(ension)?s?|wh|hw)(px|pixels)?",
+    "possible width": f".*(width|cols|columns|{EXTENT}[xw]){PIXELS}|{PICTURE}w|nx|x{EXTENT}",
+    "possible height": f".*(height|rows|lines|{EXTENT}[yh]){PIXELS}|{PICTURE}h|ny|y{EXTENT}",
+    "possible size": f".*({EXTENT}|shape|wh|hw){PIXELS}",
 }
-OTHER_PICTURES = "new|out|rect|resize|scale|crop|display|screen|view|map|window|depth|board|pattern|target"
+OTHER_PICTURES = (
+    "new|out|rect|resize|scale|crop|display|screen|view(er|port)|preview|map|window|depth|board|pattern|target"
+)
 # The part of the sensor that a ROS camera reads out (REP 104).
 SENSOR_ROI = ("roi xoffset", "roi yoffset", "roi width", "roi height")
 CAMERA = r"(?:cam(?:era)?)?(left|right|[lr]|\d{1,3})(?:cam(?:era)?)?"
@@ -183,6 +188,8 @@ def _meaning(key: Key, words: list[str]) -> tuple[str, str] | None:
         return "matrix", camera_name(leaf)
     if parents and re.fullmatch(r"camrect\d", parents[-1]):  # DSEC lists each camera again, as it is once rectified
         return ("rectified matrix", camera_name(parents[-1])) if leaf == "cameramatrix" else None
+    if parents == ["extrinsics"] and (link := re.fullmatch(r"t(\d)(\d)", leaf)) and int(link[1]) == int(link[2]) + 1:
+        return "numbered link", link[1]  # DSEC's T_10 leads from camera 0 to camera 1
     # K1 is a camera's matrix and k1 a coefficient: the count of values tells which. A decimal comma makes two.
     roles = (SCALARS if len(words) in (1, 2) else {}) | (LISTS if len(words) != 1 else {}) | TEXTS
     full_name = "".join(parents[-1:]) + leaf

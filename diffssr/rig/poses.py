@@ -24,11 +24,11 @@ def pose_between(cameras: list[Fields], left: Fields, right: Fields, shared: Fie
         return np.linalg.inv(_transform(shared, "right to left"))
 
     def chained(camera: Fields) -> Matrix:
-        links = [_transform(link, "from previous") for link in cameras[1 : cameras.index(camera) + 1]]
+        links = [_transform(link, _link_role(link)) for link in cameras[1 : cameras.index(camera) + 1]]
         return reduce(np.matmul, reversed(links), np.eye(4))
 
     into: Callable[[Fields], Matrix]  # a camera's frame, from one that both share
-    if all("from previous" in camera for camera in cameras[1:]):
+    if all(_link_role(camera) in camera for camera in cameras[1:]):
         into = chained
     elif all("from body" in camera or "to body" in camera for camera in (left, right)):
         into = _from_body
@@ -37,6 +37,10 @@ def pose_between(cameras: list[Fields], left: Fields, right: Fields, shared: Fie
     else:
         return None
     return into(right) @ np.linalg.inv(into(left))
+
+
+def _link_role(camera: Fields) -> str:
+    return "from previous" if "from previous" in camera else "numbered link"
 
 
 def _from_body(camera: Fields) -> Matrix:

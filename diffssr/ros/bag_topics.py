@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from diffssr.core.errors import DiffssrError
+from diffssr.rig.alignment import are_unrelated
 from diffssr.ros import camera_info, pictures
 from diffssr.ros.camera import Reading, Received, StereoCamera, TopicPair
 from diffssr.ros.recording import BagRecording
@@ -178,12 +179,16 @@ class BagTopics:
         own = info_topic(topic, self._infos)
         for info, _ in islice(self.messages(own), 1) if own else ():
             camera.refuse_one_eye(pair, info, f"{topic} in {self._path}")
-        upright = pair.size.width < pair.size.height and not camera.is_described(pair)
-        if not named and (is_one_eye(topic) or upright):
+        if not named and (is_one_eye(topic) or (not camera.is_described(pair) and self._is_one_picture(pair))):
             raise DiffssrError(
                 f"{self._path} has no two topics that are named like a stereo pair, and {topic} looks like one eye. "
                 f"Record the other eye too. If it does hold both views, give --topics {topic} {topic}."
             )
+
+    def _is_one_picture(self, pair: TopicPair) -> bool:
+        """Whether its halves would be upright, or show different things."""
+        halves = np.array_split(pair.pictures[0], 2, axis=0 if self._reading.top_bottom else 1)
+        return pair.size.width < pair.size.height or are_unrelated(halves)
 
 
 def _listed(topics: Iterable[str]) -> str:

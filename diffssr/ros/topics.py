@@ -32,19 +32,30 @@ def is_one_eye(topic: str) -> bool:
 
 
 def stereo_pairs(topics: Collection[str]) -> dict[str, list[tuple[str, str]]]:
-    """Each stereo camera's (left, right) topics: those that differ in the last `left`, or else as cam0 and cam1 do."""
+    """Each stereo camera's (left, right) topics: those that differ in `left`, or as cam0 and cam1 do."""
     cameras: dict[str, list[tuple[str, str]]] = {}
+    rights = set[str]()
     for topic in sorted(topics):
-        last_side = list(_SIDE.finditer(topic))[-1:]
-        sides = [(side, _PARTNERS[side[0]]) for side in last_side if side[0] in _PARTNERS]
-        numbers = [(n, f"{int(n[0]) + 1:0{len(n[0])}}") for n in re.finditer(r"[0-9]+", topic)]
-        if last_side and not sides:
+        if topic in rights and _SIDE.search(topic):  # or /left_arm/infra2 would go with /right_arm/infra2
             continue
-        for mark, other in sides + numbers[::-1]:
+        for mark, other in _eye_marks(topic):
             if (partner := topic[: mark.start()] + other + topic[mark.end() :]) in topics:
                 cameras.setdefault(topic[: mark.end()], []).append((topic, partner))
+                rights.add(partner)
                 break
     return cameras
+
+
+def _eye_marks(topic: str) -> list[tuple[re.Match[str], str]]:
+    """What may make it a left eye, likeliest first, each with what the right eye would have there."""
+    numbers = [(n, f"{int(n[0]) + 1:0{len(n[0])}}") for n in re.finditer(r"[0-9]+", topic)][::-1]
+    *_, side = None, *_SIDE.finditer(topic)
+    if side is None:
+        return numbers
+    # In /right_wrist/infra1 the side is the robot's, and the number is the eye's.
+    eyes = [eye.span() for eye in _NUMBERED_EYE.finditer(topic, side.end())]
+    inner = [mark for mark in numbers if any(start <= mark[0].start() < end for start, end in eyes)]
+    return inner + ([(side, _PARTNERS[side[0]]), *numbers] if side[0] in _PARTNERS else [])
 
 
 def info_topic(image: str, infos: Collection[str]) -> str | None:

@@ -66,6 +66,8 @@ CLOCKS = {
     "steps back three frames": lambda i, eye: START + (i - 3 * (i > 10)) * STEP,
     "steps back in one eye first": lambda i, eye: START + (i - 3 * (i > 10 + 5 * eye)) * STEP,
     "steps back in one eye only": lambda i, eye: START + (i - 2 * eye * (i > 10)) * STEP,
+    "steps back by under a frame in one eye": lambda i, eye: START + i * STEP - eye * (i > 5) * 40 * MS,
+    "steps back by under two frames": lambda i, eye: START + i * STEP - (i > 10) * 90 * MS,
     "leaps in one eye": lambda i, eye: START + i * STEP + eye * (i > 10) * 5 * 10**9,
 }
 

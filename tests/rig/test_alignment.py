@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from diffssr import Rectifier, StereoPair, load_runner, open_stream
-from diffssr.live import upscaler
 from diffssr.rig.alignment import fitted, judge
 from diffssr.rig.rig import Rig
+from diffssr.runtime.resolved import ResolvedModel
 from tests.support import bags, making, rigs
 
 BICUBIC = ("--model", "bicubic-x2")
@@ -120,7 +120,7 @@ def test_swapped_eyes_are_named_without_a_rig(cli, lr, tmp_path):
 
 def test_a_bundles_rig_does_not_rectify_a_bag_twice(tmp_path, monkeypatch):
     rig = Rig.of(rigs.write(tmp_path, rigs.texts()["ros"]))
-    monkeypatch.setattr(upscaler, "completed", lambda asked, _: asked if asked.has_cameras else rig)
+    monkeypatch.setattr(ResolvedModel, "completed", lambda _, asked: asked if asked.has_cameras else rig)
     pair = RIG(rigs.plane_pair(np.array([0, 0, 1.5]), np.array([0, 0, 1])))
     with open_stream(
         bags.write(tmp_path / "a.mcap", bags.Messages().camera([pair], info=False)), model="bicubic-x2"

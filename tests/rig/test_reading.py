@@ -63,6 +63,7 @@ def test_another_size_is_caught(read, name):
     [
         *("width: 672\nheight: 400", "resolution: 672 X 400", "image: {w: 672, h: 400}", "cols: 672\nrows: 400"),
         *("calibration_size: [672, 400]", "shape: [400, 672, 3]", "res_x: 672\nres_y: 400", "left_cols: 672\nh: 400"),
+        *("width_px: 672\nheight_px: 400", "im_w: 672\nim_h: 400", "pixels_x: 672\npixels_y: 400"),
     ],
 )
 def test_a_stated_size_counts_under_any_name(read, stated):
@@ -83,6 +84,13 @@ def test_vins_may_have_equal_lenses_and_names_their_files(read, tmp_path):
     (tmp_path / "a lens.yaml").write_text(lens)
     alone = read(poses + 'cam0_calib: "a lens.yaml"\ncam1_calib: "a lens.yaml"')
     assert alone.baseline == pytest.approx(0.12, rel=1e-3)
+
+
+def test_dsecs_poses_may_stand_only_under_extrinsics(read):
+    document = yaml.safe_load(rigs.dsec())
+    for camera in document["intrinsics"].values():
+        camera.pop("T_cn_cnm1", None)
+    assert np.array_equal(read(yaml.safe_dump(document)).Q(rigs.SIZE), read(rigs.dsec()).Q(rigs.SIZE))
 
 
 def test_dsecs_rectified_cameras_can_be_named(read):

@@ -248,3 +248,12 @@ def test_one_topic_can_hold_both_views(tmp_path):
 def test_what_cannot_be_chosen_is_listed(tmp_path, made, topics, words):
     with pytest.raises(DiffssrError, match=words):
         StereoBag(bags.write(tmp_path / "a.mcap", made), topics)
+
+
+def test_a_wide_picture_is_split_only_if_its_halves_show_one_scene(tmp_path, hr):
+    def written(name, picture):
+        return bags.write(tmp_path / name, [("/camera/image_raw", ROS.image(picture, START))])
+
+    assert StereoBag(written("both.mcap", np.hstack(hr.stacked()))).topics == ("/camera/image_raw",)
+    with pytest.raises(DiffssrError, match="looks like one eye"):
+        StereoBag(written("one.mcap", hr.left[100:400, :740]))

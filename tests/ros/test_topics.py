@@ -21,8 +21,9 @@ def test_drivers_names(left, right, rectified):
     assert is_rectified(left) == rectified
 
 
-def test_cameras_on_a_robots_left_and_right_are_not_a_pair():
-    cameras = [[(f"/{side}_camera/left/image", f"/{side}_camera/right/image")] for side in ("left", "right")]
+@pytest.mark.parametrize("eyes", [("left", "right"), ("camera/infra1", "camera/infra2")])
+def test_cameras_on_a_robots_left_and_right_are_not_a_pair(eyes):
+    cameras = [[tuple(f"/{side}_camera/{eye}/image" for eye in eyes)] for side in ("left", "right")]
     assert list(stereo_pairs([name for (pair,) in cameras for name in pair]).values()) == cameras
 
 
