@@ -7,25 +7,28 @@ It writes RUNS/NAME.safetensors, and resumes if it is broken off.
 
 from __future__ import annotations
 
-import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from diffssr.data.footage import Footage
 from diffssr.model import checkpoint
 from diffssr.model.compact import CompactConfig, CompactNet
+from diffssr.model.lite import LiteNet
 from diffssr.model.presets import PRESETS
 from diffssr.train import store
 from diffssr.train.batches import Batches, crop_size
 from diffssr.train.recipe import RECIPES
 from scripts.banding import banded
+from scripts.equalising import equalised
 
 COMMIT = "df0ff10"  # the same script there makes that commit's weights
 FROM_RANDOM_WEIGHTS = {"lite-x2"}
-BANDING_BATCHES = 40
+BANDING_BATCHES, EQUALISING_BATCHES = 40, 150
 
 # The flags of each model's runs. Each run continues the last.
 PLANS: dict[str, list[str]] = {
@@ -55,6 +58,23 @@ def committed(name: str) -> bytes:
     return subprocess.check_output(["git", "show", stored], cwd=Path(__file__).parent)
 
 
+def training_crops(name: str, pairs: Path, folder: Path, count: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Batches of low-resolution views as the model's recipe draws them, with their noise levels."""
+    recipe, scale = RECIPES[name.partition("-")[0]], PRESETS[name].scale
+    smallest = crop_size(recipe, scale)
+    scenes = store.prepare(folder / f".pairs-{name}", Footage(pairs), recipe.source_scales, smallest, raw=False)
+    for batch in map(Batches(scenes.training, recipe, scale).__getitem__, range(count)):
+        yield torch.from_numpy(batch.lr), torch.from_numpy(batch.noise)
+
+
+def finish(name: str, weights: Path, pairs: Path, folder: Path) -> None:
+    trained = checkpoint.load(weights)
+    network = trained.network
+    if isinstance(network, LiteNet):
+        network = equalised(network, training_crops(name, pairs, folder, EQUALISING_BATCHES))
+    checkpoint.save(folder / f"{name}.safetensors", network, trained.history)
+
+
 def first_weights(name: str, pairs: Path, folder: Path) -> Path:
     """The commit's weights, converted if the preset matches within a band and they do not."""
     path = folder / f"{name}-0.safetensors"
@@ -62,11 +82,7 @@ def first_weights(name: str, pairs: Path, folder: Path) -> Path:
     start, config = checkpoint.load(path), PRESETS[name]
     if start.network.config != config:
         assert isinstance(start.network, CompactNet) and isinstance(config, CompactConfig)
-        recipe = RECIPES[name.partition("-")[0]]
-        smallest = crop_size(recipe, config.scale)
-        scenes = store.prepare(folder / ".pairs", Footage(pairs), recipe.source_scales, smallest, raw=False).training
-        batches = Batches(scenes, recipe, config.scale)
-        crops = (torch.from_numpy(batches[step].lr) for step in range(BANDING_BATCHES))
+        crops = (views for views, _ in training_crops(name, pairs, folder, BANDING_BATCHES))
         checkpoint.save(path, banded(start.network, config, crops), start.history)
     return path
 
@@ -80,7 +96,7 @@ def make(name: str, pairs: Path, folder: Path) -> None:
         subprocess.run([*train, *init, *flags.split()], check=True)
         weights = run / "model.safetensors"
     assert weights is not None
-    shutil.copyfile(weights, folder / f"{name}.safetensors")
+    finish(name, weights, pairs, folder)
 
 
 def main(pairs: str, runs: str, *names: str) -> None:

@@ -1,13 +1,15 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
 from diffssr.core.pair import Size
 from diffssr.formats import shipped
 from diffssr.model import checkpoint
+from diffssr.model.lite import LiteNet
 from diffssr.model.presets import PRESETS
 from diffssr.train.recipe import RECIPES
-from scripts import train_shipped
+from scripts import equalising, train_shipped
 from tests.support import making
 from tests.support.flags import COMMANDS
 
@@ -35,3 +37,16 @@ def test_the_script_chains_a_models_runs(data, tmp_path, monkeypatch):
     made = checkpoint.load(tmp_path / "cam-x2.safetensors")
     assert made.network.config == PRESETS["cam-x2"]
     assert [(run["family"], run["steps_done"]) for run in made.history] == [("cam", 2), ("cam", 1)]
+
+
+def test_equalising_evens_out_the_channels_and_keeps_the_output():
+    torch.manual_seed(0)
+    network, batches = LiteNet(PRESETS["lite-x2"]), [(torch.rand(2, 3, 16, 16), torch.tensor([1.0, 6.0]))]
+    with torch.no_grad():
+        network.noise_shift.normal_()
+        network.head.weight[0] *= 50
+        even = equalising.equalised(network, batches)
+        ((views, noise),) = batches
+        assert torch.allclose(even(views, noise=noise), network(views, noise=noise), atol=1e-5)
+        before, after = (equalising.input_ranges(each, batches)[0] for each in (network, even))
+    assert after.max() / after.median() < before.max() / before.median() / 4
