@@ -30,7 +30,7 @@ FILES = {
 }
 PICTURES = {"/frame.jpg": "image/jpeg", "/still.png": "image/png", "/disparity.png": "image/png"}
 STATUS_SECONDS = 0.25  # between two statuses, for a page and for /events
-FAREWELL_SECONDS = 2.0  # a viewer that has not asked for this long is gone
+FAREWELL_SECONDS = 4.0  # a viewer that has not asked for this long is gone. A busy browser can take seconds
 FAILURE_SECONDS = 1.0  # the least time that a failing run is served, so that a page of the last run finds it
 
 
