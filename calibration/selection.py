@@ -57,11 +57,19 @@ def select(
     def loss(got: list[Pixels]) -> float:
         return fmean(map(_loss, got, exact, hrs))
 
-    sensitivity = {layer.name: loss(outputs([layer])) for layer in progress(layers, "sensitivity", "layer")}
-    chosen = sorted(layers, key=lambda layer: max(sensitivity[layer.name], 0) / layer.weights)
+    def harms_a_scene(got: list[Pixels]) -> bool:
+        return not all(map(harmless, got, exact, hrs))
+
+    sensitivity, harms_alone = {}, {}
+    for layer in progress(layers, "sensitivity", "layer"):
+        got = outputs([layer])
+        sensitivity[layer.name], harms_alone[layer.name] = loss(got), harms_a_scene(got)
+
+    # A layer that harms a scene by itself goes back first. Its gains on other scenes can make its mean look free.
+    chosen = sorted(layers, key=lambda one: (harms_alone[one.name], max(sensitivity[one.name], 0) / one.weights))
     while chosen:
         got = outputs(chosen)
-        if all(map(harmless, got, exact, hrs)) and checkable(quantised(model, chosen, ranges), spec):
+        if not harms_a_scene(got) and checkable(quantised(model, chosen, ranges), spec):
             share = sum(layer.weights for layer in chosen) / sum(layer.weights for layer in layers)
             return Selection([layer.name for layer in chosen], sensitivity, loss(got), share)
         del chosen[-math.ceil(len(chosen) / STEPS) :]

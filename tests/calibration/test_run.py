@@ -14,6 +14,7 @@ from diffssr.data.footage import Footage
 from diffssr.data.resize import shrink
 from diffssr.data.samples import Sample, checked_scenes, crops
 from diffssr.graphs.lowering import lowered, unquantised
+from diffssr.graphs.runner import OnnxRunner
 from diffssr.graphs.structure import Structure, read_graph, write_graph
 from tests.support import making
 from tests.support.toys import toy_graph
@@ -96,8 +97,9 @@ def test_the_methods_clip_no_wider_than_the_peak(graph, drawn):
         assert all(0.1 * peak[name] < found[name] <= peak[name] for name in names) and found != peak
 
 
-@pytest.mark.parametrize("others", [0, 19])
-def test_a_layer_that_costs_one_scene_stays_in_fp16(graph, others):
+@pytest.fixture
+def clipped(graph):
+    """Three layers, of which the second has far too small a range, and a scene that this harms."""
     model, spec = read_graph(graph)
     layers = [
         layer for name, layer in qdq.layers(Structure(model)).items() if name.startswith("stages") and ".conv/" in name
@@ -106,11 +108,29 @@ def test_a_layer_that_costs_one_scene_stays_in_fp16(graph, others):
     lr = shrink(hr, 2)
     found = ranges.measure(model, [layer.input for layer in layers], [{"stereo": lr.stacked()}], "minmax")
     found[layers[1].input] /= 20
-    hopeless = [Sample(lr, StereoPair(*np.zeros_like(hr.stacked())), {})]  # so far off that INT8 changes no score
-    result = selection.select(model, spec, layers, found, [[Sample(lr, hr, {})]] + [hopeless] * others)
+    return model, spec, layers, found, Sample(lr, hr, {})
+
+
+@pytest.mark.parametrize("others", [0, 19])
+def test_a_layer_that_costs_one_scene_stays_in_fp16(clipped, others):
+    model, spec, layers, found, harmed = clipped
+    black = StereoPair(*np.zeros_like(harmed.hr.stacked()))
+    hopeless = [Sample(harmed.lr, black, {})]  # so far off that INT8 changes no score
+    result = selection.select(model, spec, layers, found, [[harmed]] + [hopeless] * others)
     assert set(result.chosen) == {layers[0].name, layers[2].name}
     mean_loss = result.sensitivity[layers[1].name]
     assert mean_loss < 0.06 if others else mean_loss > 0.1
+
+
+def test_a_harmful_layer_that_gains_on_average_does_not_take_the_others_with_it(clipped):
+    model, spec, layers, found, harmed = clipped
+    with OnnxRunner(qdq.quantised(model, [layers[1]], found), spec) as runner:
+        wrong = runner(harmed.lr).stacked().astype(int)
+    noise = np.random.default_rng(0).integers(-8, 9, wrong.shape)
+    helped = Sample(harmed.lr, StereoPair(*(wrong + noise).clip(0, 255).astype(np.uint8)), {})
+    result = selection.select(model, spec, layers, found, [[harmed]] + [[helped]] * 3)
+    assert result.sensitivity[layers[1].name] < 0
+    assert set(result.chosen) == {layers[0].name, layers[2].name}
 
 
 @pytest.mark.parametrize(
