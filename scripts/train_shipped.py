@@ -32,11 +32,7 @@ BANDING_BATCHES, EQUALISING_BATCHES = 40, 150
 
 # The flags of each model's runs. Each run continues the last.
 PLANS: dict[str, list[str]] = {
-    "lite-x2": [
-        # The shipped first run had `cam`'s mix of cameras and a faint weight of 40, as its checkpoint records.
-        "--steps 48000 --learning-rate 0.003 --charbonnier 0.03",
-        "--steps 14000 --learning-rate 0.0015 --charbonnier 0.04 --seed 1",
-    ],
+    "lite-x2": ["--steps 130000 --learning-rate 0.002 --charbonnier 0.04"],
     "cam-x2": [
         "--steps 18000 --learning-rate 0.001 --charbonnier 0.04 --covered 0.5 --seed 2",
         "--steps 2000 --learning-rate 0.0004 --charbonnier 0.04 --patch 144x24 --batch 2 --seed 3",

@@ -29,7 +29,7 @@ from diffssr.runtime.cached import graph_bundle
 load_runner = partial(diffssr.load_runner, backend="pytorch")  # the recorded scores are those of FP32
 
 # Pair PSNR on the sample pair. Bicubic gives 28.56 at x2 and 23.82 at x4.
-SCORES = {"lite-x2": 30.046, "rt-x2": 32.454, "cam-x2": 31.482, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
+SCORES = {"lite-x2": 30.184, "rt-x2": 32.454, "cam-x2": 31.482, "hq-x2": 33.064, "rt-x4": 25.889, "hq-x4": 26.250}
 CAMERA_MODELS = ("lite-x2", "cam-x2")
 HEAVY = {"Conv", "ConvTranspose", "MatMul", "Softmax", "Resize"}
 
